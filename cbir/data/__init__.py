@@ -1,0 +1,10 @@
+"""The files that ship with the package. NOTICE.md beside them gives their sources and terms."""
+
+from pathlib import Path
+
+_FOLDER = Path(__file__).parent
+
+ATLAS = _FOLDER / "icbm152.nii.gz"
+WEIGHTS = _FOLDER / "dense.onnx"
+COLIN27 = _FOLDER / "colin27.nii.gz"
+ITK_HEAD = _FOLDER / "itk_head.nii.gz"

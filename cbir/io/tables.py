@@ -1,0 +1,54 @@
+"""CSV tables, as people and spreadsheets save them."""
+
+import csv
+import io
+import re
+from pathlib import Path
+
+from cbir.errors import InputError, reading
+
+MAX_BYTES = 1 << 28
+DELIMITERS = ",;\t|"
+
+Row = dict[str, str]
+
+
+def column_name(heading: str) -> str:
+    """Return a heading in the one spelling that the program uses: `Age (y)` gives `age_y`."""
+    return re.sub(r"\W+", "_", heading.casefold()).strip("_")
+
+
+def read_table(path: Path, *, any_of: tuple[str, ...]) -> dict[int, Row]:
+    """Read a table into rows of text, keyed by their line in the file.
+
+    The header is the first line with a column named in `any_of`, so titles above it are passed
+    over, and that line shows the delimiter. Blank rows and unnamed columns are dropped.
+    """
+    with reading(path):
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(path, f"is larger than the limit of {MAX_BYTES >> 20} MiB for a table")
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError(path, "is not UTF-8 text: save it as 'CSV UTF-8'") from error
+        for delimiter in DELIMITERS:
+            reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            for cells in reader:
+                header = [column_name(cell) for cell in cells]
+                if set(header) & set(any_of):
+                    return _rows(path, header, {reader.line_num: cells for cells in reader})
+    raise InputError(path, f"has no column named {' or '.join(any_of)}")
+
+
+def _rows(path: Path, header: list[str], lines: dict[int, list[str]]) -> dict[int, Row]:
+    for name in filter(None, header):
+        if header.count(name) > 1:
+            raise InputError(path, f"has two columns named {name}")
+    rows = {}
+    for number, cells in lines.items():
+        values = [cell.strip() for cell in cells] + [""] * (len(header) - len(cells))
+        if any(values[len(header) :]):
+            raise InputError(path, f"line {number} has more cells than the header")
+        if any(values):
+            rows[number] = {name: text for name, text in zip(header, values, strict=False) if name}
+    return rows

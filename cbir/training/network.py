@@ -1,0 +1,107 @@
+"""The descriptor network, and its ONNX form, which is all that a query needs."""
+
+import io
+import warnings
+from itertools import pairwise
+from pathlib import Path
+
+import onnx
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, relu
+
+from cbir.errors import reading
+from cbir.features.cells import CANVAS_PIXELS, CHANNELS, PLACE
+
+WIDTHS = (16, 32, 64, 112, 128)  # channels at 4, 8, 16, 32 and 64 mm
+PLACE_UNIT_MM = 40.0
+
+
+def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+class _Residual(nn.Module):
+    def __init__(self, width: int, depth: int) -> None:
+        super().__init__()
+        layers = [part for _ in range(depth) for part in (_layer(width, width), nn.ReLU(True))]
+        self.body = nn.Sequential(*layers[:-1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return relu(x + self.body(x), inplace=True)
+
+
+class Network(nn.Module):
+    """A small U-Net from (n, 1, 112, 112) canvases to (n, CHANNELS, 28, 28) cells.
+
+    Most of its weights lie at the coarse scales, where they are cheap to run and see the whole
+    head: a patch of cortex alone does not tell its level.
+    """
+
+    units: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem = _layer(1, WIDTHS[0], size=4, stride=2)
+        self.down = nn.ModuleList(
+            nn.Sequential(_layer(fine, coarse, stride=2), nn.ReLU(True), _Residual(coarse, depth))
+            for (fine, coarse), depth in zip(pairwise(WIDTHS), (2, 2, 2, 2), strict=True)
+        )
+        rising = list(pairwise(WIDTHS[:0:-1]))
+        self.narrow = nn.ModuleList(_layer(coarse, fine, size=1) for coarse, fine in rising)
+        self.up = nn.ModuleList(_Residual(fine, 1) for _, fine in rising)
+        # Place is smooth, so the coarse scales may state it directly, and the finest refines it.
+        self.coarse_head = nn.Conv2d(WIDTHS[2], CHANNELS, 1)
+        self.fine_head = nn.Conv2d(WIDTHS[1], CHANNELS, 1)
+        units = torch.ones(CHANNELS, 1, 1)
+        units[PLACE] = PLACE_UNIT_MM
+        self.register_buffer("units", units)
+
+    def forward(self, canvas: Tensor) -> Tensor:
+        # The intensity-weighted mean is the tissue's brightness, however much background there is.
+        mean, mean_square = (part.mean((2, 3), keepdim=True) for part in (canvas, canvas * canvas))
+        x = relu(self.stem(canvas * (mean / (mean_square + 1e-6))), inplace=True)
+        scales = []
+        for stage in self.down:
+            x = stage(x)
+            scales.append(x)
+        risen = []
+        for narrow, up, skip in zip(self.narrow, self.up, scales[-2::-1], strict=True):
+            x = up(skip + _enlarge(narrow(x), skip))
+            risen.append(x)
+        cells: Tensor = self.fine_head(x) + _enlarge(self.coarse_head(risen[-2]), x)
+        return cells * self.units
+
+
+def _enlarge(x: Tensor, like: Tensor) -> Tensor:
+    side = int(like.shape[-1])
+    enlarged: Tensor = interpolate(x, (side, side), mode="bilinear")
+    return enlarged
+
+
+def export(network: Network, path: Path) -> None:
+    """Write the network as ONNX, with its weights under their own names for `load`."""
+    canvas, file = torch.zeros(1, 1, CANVAS_PIXELS, CANVAS_PIXELS), io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            network,
+            (canvas,),
+            file,  # type: ignore[arg-type]
+            input_names=["canvas"],
+            output_names=["cells"],
+            do_constant_folding=False,
+            dynamo=False,  # the other exporter renames weights and records source paths
+        )
+    path.write_bytes(file.getvalue())
+
+
+def load(path: Path) -> Network:
+    """Read back what `export` wrote."""
+    network = Network()
+    with reading(path):
+        graph = onnx.load(path).graph
+        state = {a.name: torch.tensor(onnx.numpy_helper.to_array(a)) for a in graph.initializer}
+        copies = (node for node in graph.node if node.op_type == "Identity")  # of equal weights
+        network.load_state_dict(state | {node.output[0]: state[node.input[0]] for node in copies})
+    return network

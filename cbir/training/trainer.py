@@ -1,0 +1,103 @@
+"""The training loop."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from cbir.errors import InputError, reading
+from cbir.io.manifest import read_manifest
+from cbir.progress import Progress, silent
+from cbir.training.examples import Batch, batch
+from cbir.training.heads import Head, prepare
+from cbir.training.losses import WEIGHTS, losses
+from cbir.training.network import Network, export, load
+from cbir.training.optimiser import Muon
+
+CHECKPOINT_STEPS = 100
+WARMUP_STEPS = 50
+LEARNING_RATES = (0.016, 0.003)  # of Muon and of Adam
+DECAY_SHARE = 0.7  # of the run, over which the rates fall to zero
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides the weights. A checkpoint resumes only under the same recipe."""
+
+    manifest: str
+    split: str
+    steps: int
+    batch_size: int
+    seed: int
+    start_from: str | None
+
+
+def run(recipe: Recipe, output: Path, progress: Progress = silent) -> dict[str, float]:
+    """Train, write the weights to `output`, and return the running means of the losses."""
+    scans = read_manifest(Path(recipe.manifest), recipe.split)
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    torch.manual_seed(recipe.seed)
+    network = load(Path(recipe.start_from)) if recipe.start_from else Network()
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimisers = _optimisers(network)
+    parts: list[Any] = [network, *optimisers]
+
+    checkpoint = output.with_name(f"{output.name}.checkpoint")
+    first, means = _resume(checkpoint, recipe, parts) if checkpoint.exists() else (0, {})
+    _save(checkpoint, recipe, parts, first, means)  # fails now if the folder cannot be written
+    heads = list(progress(prepare(scans), len(scans), "Reading scans"))
+    steps = range(first, recipe.steps)
+    batches = _batches(heads, recipe, steps, device)
+    for step, drawn in progress(zip(steps, batches, strict=True), len(steps), "Training"):
+        examples = Batch(*(part.to(device) for part in drawn))
+        terms = losses(network(examples.canvas), examples)
+        network.zero_grad()
+        torch.autograd.backward(sum(WEIGHTS[name] * term for name, term in terms.items()))
+        pace = min((step + 1) / WARMUP_STEPS, (1 - step / recipe.steps) / DECAY_SHARE, 1)
+        for optimiser, rate in zip(optimisers, LEARNING_RATES, strict=True):
+            optimiser.param_groups[0]["lr"] = rate * pace
+            optimiser.step()
+        means = {k: 0.98 * means.get(k, t.item()) + 0.02 * t.item() for k, t in terms.items()}
+        if (step + 1) % CHECKPOINT_STEPS == 0:
+            _save(checkpoint, recipe, parts, step + 1, means)
+    export(network.cpu(), output)
+    checkpoint.unlink()
+    return means
+
+
+def _batches(heads: list[Head], recipe: Recipe, steps: range, on: torch.device) -> Iterable[Batch]:
+    """Draw batches in other processes: one keeps up with a CPU, and a GPU wants all there are."""
+    draw: Any = partial(batch, heads, recipe.batch_size, recipe.seed)
+    workers = torch.get_num_threads() if on.type == "cuda" else 1
+    return DataLoader(steps, batch_size=None, collate_fn=draw, num_workers=workers)  # type: ignore[arg-type]
+
+
+def _optimisers(network: Network) -> list[torch.optim.Optimizer]:
+    hidden, other = list[torch.Tensor](), list[torch.Tensor]()
+    for name, weight in network.named_parameters():
+        (hidden if weight.ndim == 4 and "head" not in name else other).append(weight)
+    return [Muon(hidden, 0, weight_decay=0.04), torch.optim.Adam(other, 0, (0.9, 0.98), fused=True)]
+
+
+def _save(path: Path, recipe: Recipe, parts: list[Any], step: int, means: dict[str, float]) -> None:
+    states = [part.state_dict() for part in parts]
+    draft = path.with_suffix(".draft")
+    with draft.open("wb") as file:
+        torch.save({"recipe": asdict(recipe), "states": states, "step": step, "means": means}, file)
+    draft.replace(path)
+
+
+def _resume(path: Path, recipe: Recipe, parts: list[Any]) -> tuple[int, dict[str, float]]:
+    with reading(path):
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        if saved["step"] == 0:
+            return 0, {}
+        if saved["recipe"] != asdict(recipe):
+            raise InputError(path, f"is of another run, {saved['recipe']}: delete it to start anew")
+        for part, state in zip(parts, saved["states"], strict=True):
+            part.load_state_dict(state)
+        return saved["step"], saved["means"]
