@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-
-class CbirError(Exception):
-    """Base of every error that a user can put right."""
+from cbir_indexes.errors import CbirError as CbirError
+from cbir_indexes.errors import StoreError as StoreError
 
 
 class UsageError(CbirError, ValueError):
@@ -36,8 +36,21 @@ def reading(source: object) -> Iterator[None]:
     except CbirError:
         raise
     except Exception as error:
-        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
-        raise InputError(source, f"cannot be read: {cause or type(error).__name__}") from error
+        raise InputError(source, f"cannot be read: {_cause(error)}") from error
+
+
+@contextmanager
+def saving(path: Path) -> Iterator[None]:
+    """Make the folder of an output file, and blame that file if it cannot be written."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except (OSError, RuntimeError, ValueError) as error:
+        raise CbirError(f"{path}: cannot be written: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    return getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
 
 
 @contextmanager

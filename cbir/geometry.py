@@ -6,6 +6,8 @@ An *upright* slice is shown as radiologists show it: the patient's left on the r
 coronal slices, the nose on the left of sagittal ones.
 """
 
+from itertools import permutations
+
 import numpy as np
 
 from cbir.arrays import Array, Floats
@@ -82,3 +84,31 @@ def about(linear: Floats, source: Array, target: Array) -> Floats:
     matrix[:2, :2] = linear
     matrix[:2, 2] = target - linear @ source
     return matrix
+
+
+def voxel_size_mm(affine: Floats) -> Floats:
+    """Return the length of each voxel axis of a 4x4 affine."""
+    size: Floats = np.hypot.reduce(affine[:3, :3])
+    return size
+
+
+def nearest_permutation(matrix: Floats) -> Floats:
+    """Return the signed permutation matrix whose columns point most nearly as `matrix`'s do."""
+    size = len(matrix)
+    cosines, columns = np.abs(matrix) / np.hypot.reduce(matrix), range(size)
+    rows = max(permutations(columns), key=lambda rows: cosines[rows, columns].sum())
+    result = np.zeros((size, size))
+    result[rows, columns] = np.copysign(1, matrix[rows, columns])
+    return result
+
+
+def through(affine: Floats, pose: Floats) -> Floats:
+    """Carry a pose into another world space by a 4x4 affine."""
+    carried: Floats = affine[:3, :3] @ pose
+    carried[:, 2] += affine[:3, 3]
+    return carried
+
+
+def mirrored(matrix: Floats) -> Floats:
+    """Swap left and right in the world space of a pose or an affine."""
+    return np.vstack([-matrix[:1], matrix[1:]])

@@ -7,9 +7,13 @@ from cbir.errors import UsageError
 
 Plane = Literal["axial", "coronal", "sagittal"]
 Hemisphere = Literal["left", "right"]
+Convention = Literal["radiological", "neurological"]
 
+DEFAULT_METHOD = "dense"
+SURVEY_METHODS = ("agast", "akaze", "brisk", "gftt", "hardnet", "orb")
 PLANES: tuple[Plane, ...] = get_args(Plane)
 HEMISPHERES: tuple[Hemisphere, ...] = get_args(Hemisphere)
+CONVENTIONS: tuple[Convention, ...] = get_args(Convention)
 
 
 def check_choice(option: str, value: str | None, choices: Collection[str]) -> None:

@@ -7,7 +7,8 @@ from cbir.arrays import Array, Grey
 
 WHITE_PERCENTILE = 99.5
 BLACK_PERCENTILE = 0.1
-SAMPLE_SIZE = 20_000
+SAMPLE_SIZE = 12_000
+LABEL_MAP_SAMENESS = 0.5
 
 
 def to_grey(values: Array) -> Grey:
@@ -38,7 +39,22 @@ def to_grey(values: Array) -> Grey:
 
 
 def _sample(values: Array) -> Array:
-    """Take a regular grid of values, centred so that no flip or transpose changes it much."""
+    """Take a grid of values that is the same however the array is flipped or transposed."""
     step = max(1, int((values.size / SAMPLE_SIZE) ** (1 / values.ndim)))
-    grid = tuple(slice((length - 1) % step // 2, None, step) for length in values.shape)
-    return values[grid].astype(np.float32).ravel()
+    halves = (np.arange((length - 1) // 2, -1, -step) for length in values.shape)
+    axes = (np.r_[half, length - 1 - half] for half, length in zip(halves, values.shape, strict=True))
+    return values[np.ix_(*axes)].astype(np.float32).ravel()
+
+
+def is_label_map(grey: Grey) -> bool:
+    """Tell a mask or a label map from a scan: nearly all of its voxels equal their neighbours.
+
+    So do those of a scan enlarged by repeating voxels, but not across every gap between rows.
+    """
+    middle = np.moveaxis(grey, np.argmin(grey.shape), 0)[:: max(1, min(grey.shape) // 12)]
+    if np.count_nonzero(np.bincount(middle[:, ::2, ::2].ravel())) <= 2:
+        return True
+    filled = (middle[:, 1:] > 0) & (middle[:, :-1] > 0)
+    equal, count = ((filled & (middle[:, 1:] == middle[:, :-1])).sum((0, 2)), filled.sum((0, 2)))
+    busy = count > count.max() / 4
+    return bool(busy.any() and np.percentile(equal[busy] / count[busy], 5) > LABEL_MAP_SAMENESS)

@@ -1,4 +1,81 @@
-import nibabel as nib, numpy as np, types
-from cbir.io.intensity import to_grey
-def read_volume(p):
-    i=nib.load(p); return types.SimpleNamespace(voxels=to_grey(np.asanyarray(i.dataobj)),affine=i.affine)
+"""One way in for everything that the API accepts as a scan."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, Union
+
+import numpy as np
+
+from cbir.arrays import Array
+from cbir.errors import InputError, NotAScanError, UsageError, reading
+from cbir.io import pictures
+from cbir.io.scan import Origin, Slice, Volume
+from cbir.io.source import Source, kind_of
+from cbir.io.voxels import bare, check_shape
+
+if TYPE_CHECKING:
+    from nibabel.filebasedimages import FileBasedImage
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Scan: TypeAlias = Union[PathLike, "FileBasedImage", Array, Slice, Volume, Source]
+
+
+def each_scan(scans: Iterable[Scan]) -> Iterator[Scan | InputError]:
+    """Open up folders and zip files. A file that is named on its own is a scan of its own."""
+    for scan in scans:
+        if not isinstance(scan, str | os.PathLike):
+            yield scan
+        elif not (path := Path(scan)).is_dir() and path.suffix.lower() != ".zip":
+            yield Source(kind_of(path), (path,), os.fspath(scan))
+        else:
+            from cbir.io import walk
+
+            found = list(walk.find([path]))
+            wanted = [item for item in found if not isinstance(item, NotAScanError)]
+            yield from wanted or [InputError(path, f"holds no scan ({found[0]})" if found else "is empty")]
+
+
+def read(scan: Scan, frame: int | None = None) -> Volume | Slice:
+    """Read a file, a folder or zip file of one series, a nibabel image or an array.
+
+    A 2-D array is (rows, columns), as a picture is, and may have colours as a third axis. A 3-D
+    array has no geometry, so the side is unknown. `frame` chooses a volume of a 4-D series.
+    """
+    if isinstance(scan, Slice | Volume):
+        return scan
+    if isinstance(scan, Source):
+        return scan.read(frame)
+    if isinstance(scan, str | os.PathLike):
+        first, *others = each_scan([scan])
+        if isinstance(first, InputError):
+            raise first
+        if others:
+            raise InputError(os.fspath(scan), f"holds {len(others) + 1} scans: name one of them")
+        return read(first, frame)
+    if isinstance(scan, np.ndarray):
+        return _read_array(scan)
+    if not hasattr(scan, "dataobj"):
+        raise UsageError(f"a scan is a path, a nibabel image or an array, not {type(scan).__name__}")
+    from cbir.io import nifti
+
+    origin = Origin(scan.get_filename() or "<image>")
+    with reading(origin.label):
+        return nifti.read(scan, origin, frame)
+
+
+def read_volume(scan: Scan, frame: int | None = None) -> Volume:
+    """Read a scan that must be 3-D."""
+    volume = read(scan, frame)
+    if isinstance(volume, Slice):
+        raise NotAScanError(volume.origin.label, "is a single slice, not a volume")
+    return volume
+
+
+def _read_array(values: Array) -> Volume | Slice:
+    origin = Origin("<array>")
+    if values.ndim not in (2, 3) or values.dtype.kind not in "buif":
+        raise InputError(origin.label, f"must be 2-D or 3-D numbers, not {values.dtype}{values.shape}")
+    is_picture = values.ndim == 2 or values.shape[2] in (1, 3, 4)
+    check_shape(origin.label, values.shape[:2] if is_picture else values.shape)
+    return pictures.from_array(values, origin) if is_picture else bare(values, origin)

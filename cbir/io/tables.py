@@ -36,8 +36,17 @@ def read_table(path: Path, *, any_of: tuple[str, ...]) -> dict[int, Row]:
             for cells in reader:
                 header = [column_name(cell) for cell in cells]
                 if set(header) & set(any_of):
-                    return _rows(path, header, {reader.line_num: cells for cells in reader})
+                    lines = {reader.line_num: cells for cells in reader}
+                    return _rows(path, header, _decimal_points(lines) if delimiter == ";" else lines)
     raise InputError(path, f"has no column named {' or '.join(any_of)}")
+
+
+def _decimal_points(lines: dict[int, list[str]]) -> dict[int, list[str]]:
+    """Spreadsheets separate with semicolons just where the comma is the decimal mark."""
+    return {
+        number: [re.sub(r"^\s*(-?\d+),(\d+)\s*$", r"\1.\2", cell) for cell in cells]
+        for number, cells in lines.items()
+    }
 
 
 def _rows(path: Path, header: list[str], lines: dict[int, list[str]]) -> dict[int, Row]:

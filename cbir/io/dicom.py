@@ -1,0 +1,95 @@
+"""DICOM files and series, through pydicom."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from cbir.arrays import Array, Floats
+from cbir.errors import InputError, reading
+from cbir.io import dicom_headers, pictures
+from cbir.io.dicom_headers import Frame
+from cbir.io.scan import Origin, Slice, Volume
+from cbir.io.voxels import check_shape, choose_frame, to_scan
+
+SAME_POSITION_MM = 0.02
+EVEN_TOLERANCE = 0.02  # of the spacing
+
+
+@dataclass(frozen=True, eq=False)
+class _Picture:
+    frame: Frame
+    values: Array
+    file: Path
+    identity: str | None
+
+
+def read(
+    paths: Sequence[Path], label: str, archive: Path | None, like: Frame | None, frame: int | None
+) -> Volume | Slice:
+    """Read those frames of `paths` that go with the frame `like`, by default the first."""
+    with reading(label), dicom_headers.opener(archive) as open_file:
+        found = [p for path in paths for p in _pictures(path, open_file, len(paths))]
+    like = like or found[0].frame
+    found = [p for p in found if p.frame.key == like.key and dicom_headers.are_parallel(p.frame, like)]
+    origin = Origin(label, found[0].identity)
+    if like.pose is None:
+        return replace(pictures.from_array(found[0].values, origin), pixel_mm=like.pixel_mm)
+
+    across = np.cross(*like.pose[:, :2].T)
+    across /= np.linalg.norm(across)
+    found = _one_per_position(found, across, label, frame)
+    corners = np.array([_corner(picture) for picture in found])
+    heights = (corners - corners[0]) @ across
+    step, positions = across, None
+    if len(found) > 1:
+        # Along the line of the corners, which a gantry tilt takes away from the normal.
+        spacing = float(np.median(np.diff(heights)))
+        step = (corners[-1] - corners[0]) / (len(found) - 1)
+        if np.abs(heights - np.linspace(0, heights[-1], len(found))).max() > EVEN_TOLERANCE * spacing:
+            step, positions = (corners[-1] - corners[0]) * spacing / heights[-1], heights / spacing
+            check_shape(label, (*found[0].values.shape[:2], round(positions[-1]) + 1))
+    affine = np.eye(4)
+    affine[:3] = np.column_stack([like.pose[:, :2], step, corners[0]])
+    origin = replace(origin, files=tuple(str(picture.file) for picture in found))
+    values = np.stack([picture.values for picture in found]).T
+    return to_scan(values, affine, origin, positions=positions, geometry_from="dicom")
+
+
+def _pictures(path: Path, open_file: dicom_headers.Opener, files: int) -> Iterator[_Picture]:
+    with reading(path), open_file(path) as file:
+        header = dicom_headers.parse(file, pixels=True)
+        if header is None:
+            raise InputError(path, "is not DICOM, NIfTI, MGZ, NRRD or a picture")
+        if "PixelData" not in header:
+            raise InputError(path, "has no picture: it is a report, or it is truncated")
+        count = int(header.get("NumberOfFrames") or 1)
+        check_shape(path, (header.Columns, header.Rows, count if count > 1 else files))
+        decoded = header.pixel_array.reshape(count, header.Rows, header.Columns, -1)
+        decoded = decoded.mean(3) if decoded.shape[3] > 1 else decoded[..., 0]
+        sign = -1 if header.get("PhotometricInterpretation") == "MONOCHROME1" else 1
+        who = dicom_headers.identity(header)
+        for frame, values in zip(dicom_headers.frames(header), decoded, strict=False):
+            if (frame.slope, frame.intercept, sign) != (1, 0, 1):
+                values = values * np.float32(sign * frame.slope) + np.float32(sign * frame.intercept)
+            yield _Picture(frame, values, path, who)
+
+
+def _corner(picture: _Picture) -> Floats:
+    return np.zeros(3) if picture.frame.pose is None else picture.frame.pose[:, 2]
+
+
+def _one_per_position(
+    found: list[_Picture], across: Floats, label: str, frame: int | None
+) -> list[_Picture]:
+    """Sort by position. A few repeats are duplicates; repeats all through are a 4-D series."""
+    groups: list[list[_Picture]] = []
+    for picture in sorted(found, key=lambda picture: _corner(picture) @ across):
+        if not groups or (_corner(picture) - _corner(groups[-1][0])) @ across > SAME_POSITION_MM:
+            groups.append([picture])
+        elif not any(np.array_equal(picture.values, seen.values) for seen in groups[-1]):
+            groups[-1].append(picture)
+    chosen = choose_frame(label, int(np.median([len(group) for group in groups])), frame)
+    in_time = [sorted(group, key=lambda picture: picture.frame.instance) for group in groups]
+    return [group[chosen] for group in in_time if chosen < len(group)]

@@ -1,0 +1,184 @@
+"""The two types that every reader returns, `Volume` and `Slice`, and a volume's stacks."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import xxhash
+
+from cbir.arrays import Floats, Grey
+from cbir.errors import InputError
+from cbir.geometry import AXES, nearest_permutation, plane_of, upright_axes, voxel_size_mm
+from cbir.options import PLANES, Hemisphere, Plane
+
+THICK_MM = 2.5
+THICK_RATIO = 1.5
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a scan came from.
+
+    `label` is the path as given. `identity` tells people apart (a DICOM patient id, a BIDS
+    subject), and is only ever stored as a salted hash. `files` has a file for each slice along
+    the last axis, if the slices came as files.
+    """
+
+    label: str
+    identity: str | None = field(default=None, repr=False)
+    files: tuple[str, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """One picture, with what is known of it. `None` means unknown.
+
+    `pixels` is (rows, columns), as the file holds them. `pixel_mm` is the distance between
+    columns and between rows, and `axes` (3x2) their directions in RAS space.
+    """
+
+    pixels: Grey = field(repr=False)
+    origin: Origin
+    pixel_mm: Floats | None = None
+    axes: Floats | None = None
+    plane: Plane | None = None
+    side_known: bool = False  # whether left and right are as `axes`, or the convention, says
+    hemisphere: Hemisphere | None = None  # of a sagittal slice
+    number: int | None = None  # in its volume
+    fingerprint: str | None = None  # of its volume
+
+    @property
+    def size(self) -> Floats:
+        """The number of columns and of rows."""
+        return np.array(self.pixels.shape[::-1], float)
+
+    @property
+    def to_upright(self) -> Floats:
+        """The 2x2 flip or quarter turn that stands the picture upright, as far as is known."""
+        if self.axes is None:
+            return np.eye(2)
+        return nearest_permutation(upright_axes(plane_of(self.axes)).T @ self.axes)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The geometry of a stack of parallel slices.
+
+    `affine` takes (column, row, position, 1) to RAS millimetres. `positions` has one for each
+    slice: its number, unless the slices are unevenly spaced. `shape` is (columns, rows).
+    """
+
+    plane: Plane
+    affine: Floats
+    positions: Floats
+    shape: tuple[int, int]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @cached_property
+    def inverse(self) -> Floats:
+        """The affine from RAS millimetres to (column, row, position)."""
+        return np.linalg.inv(self.affine)
+
+    @cached_property
+    def spacing_mm(self) -> float:
+        """The distance between slices one position apart."""
+        return float(1 / np.linalg.norm(self.inverse[2, :3]))
+
+    def pose(self, number: int) -> Floats:
+        """Return the pose of a slice in RAS millimetres."""
+        pose = self.affine[:3, [0, 1, 3]]
+        pose[:, 2] += self.positions[number] * self.affine[:3, 2]
+        return pose
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """A 3-D scan: 8-bit `voxels` in the file's own order, and their `affine` to RAS millimetres.
+
+    `positions` replaces the index along the last axis when slices are unevenly spaced.
+    """
+
+    voxels: Grey = field(repr=False)
+    affine: Floats
+    origin: Origin
+    oriented: bool = True  # False if the affine's directions are a mere default
+    sized: bool = True  # False if its lengths are too
+    side_known: bool = True
+    positions: Floats | None = None
+    geometry_from: str = "header"  # which record of the file gave the affine
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the voxels, the same for any file format and voxel order."""
+        turn = nearest_permutation(self.affine[:3, :3])
+        flipped = np.flip(self.voxels, np.flatnonzero(turn.sum(0) < 0).tolist())
+        in_order = np.ascontiguousarray(flipped.transpose(np.abs(turn).argmax(1)[::-1]))
+        return xxhash.xxh3_128_hexdigest(in_order.data)
+
+    @property
+    def acquired_plane(self) -> Plane:
+        """The plane of a thick stack's slices; axial for any other volume."""
+        size = voxel_size_mm(self.affine)
+        axis = 2 if self.origin.files and not self.oriented else int(size.argmax())
+        is_thick = size[axis] > THICK_MM and size[axis] > THICK_RATIO * np.median(size)
+        if is_thick or (self.origin.files and not self.oriented):
+            return next(plane for plane in PLANES if self.axis(plane) == axis)
+        return "axial"
+
+    def axis(self, plane: Plane) -> int:
+        """Return the voxel axis that runs across a plane."""
+        return int(np.abs(nearest_permutation(self.affine[:3, :3])[AXES[plane][2]]).argmax())
+
+    def stack(self, plane: Plane) -> "Stack":
+        """Return the slices of a plane. Their columns and rows are the other two voxel axes."""
+        axis = self.axis(plane)
+        source = self if axis == 2 else self.evenly_spaced()
+        order = [*(other for other in range(3) if other != axis), axis]
+        voxels = source.voxels.transpose(order)
+        even = np.arange(voxels.shape[2], dtype=float)
+        positions = even if source.positions is None else source.positions
+        grid = Grid(plane, self.affine[:, [*order, 3]], positions, voxels.shape[:2])
+        return Stack(self, grid, voxels.T)
+
+    def evenly_spaced(self) -> "Volume":
+        """Return the volume with a slice at every whole position, interpolated if need be."""
+        if self.positions is None:
+            return self
+        wanted = np.arange(round(self.positions[-1]) + 1)
+        index = np.interp(wanted, self.positions, np.arange(len(self.positions)))
+        below, above = (self.voxels[..., f(index).astype(int)] for f in (np.floor, np.ceil))
+        share = (index % 1).astype(np.float32)
+        voxels = (below * (1 - share) + above * share + 0.5).astype(np.uint8)
+        return replace(self, voxels=voxels, positions=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """A volume seen as slices of one plane. `pixels` is (slices, rows, columns)."""
+
+    volume: Volume
+    grid: Grid
+    pixels: Grey = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.grid)
+
+    def slice(self, number: int) -> Slice:
+        """Return a slice, numbered from 0 along the file's own voxel axis."""
+        if not 0 <= number < len(self):
+            cause = f"has {self.grid.plane} slices 0 to {len(self) - 1}, not {number}"
+            raise InputError(self.volume.origin.label, cause)
+        size_mm = voxel_size_mm(self.grid.affine)[:2]
+        # Snapped to the voxel axes, so that a very oblique stack keeps to the plane it was cut in.
+        axes = nearest_permutation(self.grid.affine[:3, :3])[:, :2]
+        return Slice(
+            pixels=np.ascontiguousarray(self.pixels[number]),
+            origin=self.volume.origin,
+            pixel_mm=size_mm,
+            axes=axes,
+            plane=self.grid.plane,
+            side_known=self.volume.side_known,
+            number=number,
+        )

@@ -1,0 +1,90 @@
+"""A scan that has been found but not yet read. It is small, so it can be sent to a worker."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import xxhash
+
+from cbir.errors import InputError, reading
+from cbir.io import bids, pictures
+from cbir.io.scan import Origin, Slice, Volume
+
+if TYPE_CHECKING:
+    from cbir.io.dicom_headers import Frame
+
+Kind = Literal["nifti", "nrrd", "pictures", "dicom"]
+
+MIN_SLICES = 4  # fewer files than this are not taken for a volume
+_SUFFIXES: dict[Kind, re.Pattern[str]] = {
+    "nifti": re.compile(r"\.((nii|hdr|img|mgh)(\.gz|\.bz2)?|mgz)$", re.IGNORECASE),
+    "nrrd": re.compile(r"\.(nrrd|nhdr)$", re.IGNORECASE),
+    "pictures": re.compile(r"\.(png|jpe?g|tiff?|bmp|webp)$", re.IGNORECASE),
+}
+_PICTURE_STARTS = (b"\x89PNG", b"\xff\xd8\xff")
+
+
+def kind_of(path: Path) -> Kind:
+    """Tell a file's format by its name. DICOM files are named anything."""
+    return next((kind for kind, suffix in _SUFFIXES.items() if suffix.search(path.name)), "dicom")
+
+
+@dataclass(frozen=True)
+class Source:
+    """The files of one scan. `label` is what the user called it, or the folder of a series.
+
+    For DICOM, `archive` is the zip file that holds `paths`, and `like` one of the scan's frames.
+    """
+
+    kind: Kind
+    paths: tuple[Path, ...]
+    label: str
+    archive: Path | None = None
+    like: "Frame | None" = None
+
+    @property
+    def name(self) -> str | None:
+        """The file's name without extensions. DICOM has none: its paths are often a patient's."""
+        if self.kind == "dicom":
+            return None
+        if len(self.paths) > 1:
+            return self.paths[0].absolute().parent.name
+        return _SUFFIXES[self.kind].sub("", self.paths[0].name)
+
+    def stamp(self) -> str:
+        """Return a hash that changes when the files do, without reading them."""
+        paths = [self.archive] if self.archive else self.paths
+        if self.kind in ("nifti", "nrrd") and re.search(r"\.(n?hdr|img)", paths[0].name.lower()):
+            paths = sorted(p for p in paths[0].parent.iterdir() if p.name.startswith(f"{self.name}."))
+        with reading(self.label):
+            stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths)]
+        names = [path.absolute() for path in self.paths]
+        return xxhash.xxh3_128_hexdigest(ascii((names, stats, self.like and self.like.key)).encode())
+
+    def read(self, frame: int | None = None) -> Volume | Slice:
+        """Read the scan, or one `frame` of a 4-D series. Only the reader needed is imported."""
+        path = self.paths[0]
+        files = tuple(map(str, self.paths)) if len(self.paths) > 1 else ()
+        origin = Origin(self.label, bids.identity(path), files)
+        with reading(self.label):
+            if self.archive is None and not path.stat().st_size:
+                raise InputError(self.label, "is empty")
+            if self.kind == "pictures" or (self.like is None and _starts_as_picture(path)):
+                return pictures.read(self.paths, origin)
+            if self.kind == "nifti":
+                from cbir.io import nifti
+
+                return nifti.read(nifti.load(path), origin, frame)
+            if self.kind == "nrrd":
+                from cbir.io import nrrd
+
+                return nrrd.read(path, origin, frame)
+            from cbir.io import dicom
+
+            return dicom.read(self.paths, self.label, self.archive, self.like, frame)
+
+
+def _starts_as_picture(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4).startswith(_PICTURE_STARTS)

@@ -1,0 +1,71 @@
+"""What every reader does with an array once it has one: check it, and make a scan of it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cbir.arrays import Array, Floats
+from cbir.errors import InputError
+from cbir.geometry import plane_of, voxel_size_mm
+from cbir.io.intensity import to_grey
+from cbir.io.scan import Origin, Slice, Volume
+
+MAX_VOXELS = 1 << 29  # a 0.35 mm head has a third as many
+MAX_VOLUME_SIDE = 4095
+MAX_PICTURE_SIDE = 8192
+FIELD_MM = (8, 2000)
+
+
+def check_shape(label: object, shape: Sequence[int]) -> None:
+    """Refuse an absurd size before anything is allocated for it."""
+    side = MAX_PICTURE_SIDE if sum(length > 1 for length in shape) < 3 else MAX_VOLUME_SIDE
+    size = " x ".join(map(str, shape))
+    if math.prod(map(int, shape)) > MAX_VOXELS or max(shape, default=0) > side:
+        raise InputError(label, f"is {size}, past the limit of {side} a side and {MAX_VOXELS:,} in all")
+    if sum(length > 1 for length in shape) < 2 or min(shape) < 1:
+        raise InputError(label, f"is {size or 'empty'}, too small to be a picture")
+
+
+def choose_frame(label: object, count: int, frame: int | None) -> int:
+    """Return the frame to take of a file that holds `count` volumes."""
+    if count == 1:
+        return 0
+    if frame is None or not 0 <= frame < count:
+        raise InputError(label, f"is a 4-D series: choose a frame with --frame (0 to {count - 1})")
+    return frame
+
+
+def to_scan(values: Array, affine: Floats, origin: Origin, **known: Any) -> Volume | Slice:
+    """Make a volume of (i, j, k) values, or a slice if one axis has a single voxel.
+
+    `known` holds further fields of `Volume`.
+    """
+    if values.dtype.names:  # NIfTI's RGB
+        values = np.maximum.reduce([values[name] for name in values.dtype.names[:3]])
+    values = np.abs(values) if np.iscomplexobj(values) else values
+    if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
+        raise InputError(origin.label, "has a header whose geometry cannot be inverted")
+    volume = Volume(to_grey(values), affine, origin, **known)
+    size_mm, spread = voxel_size_mm(affine), np.array(values.shape) > 1
+    field_mm = (size_mm * values.shape)[spread].max()
+    if volume.sized and not FIELD_MM[0] <= field_mm <= FIELD_MM[1]:
+        raise InputError(origin.label, f"is {field_mm:g} mm across by its header: not a head")
+    if spread.all():
+        return volume
+    axes = affine[:3, :3][:, spread] if volume.oriented else None
+    return Slice(
+        pixels=np.ascontiguousarray(volume.voxels.squeeze().T),
+        origin=origin,
+        pixel_mm=size_mm[spread] if volume.sized else None,
+        axes=axes,
+        plane=None if axes is None else plane_of(axes),
+        side_known=volume.side_known,
+    )
+
+
+def bare(values: Array, origin: Origin) -> Volume | Slice:
+    """Make a scan of (i, j, k) values that come with no geometry at all."""
+    known = {"oriented": False, "sized": False, "side_known": False, "geometry_from": "none"}
+    return to_scan(values, np.eye(4), origin, **known)

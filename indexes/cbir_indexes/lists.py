@@ -1,0 +1,89 @@
+"""A FAISS inverted file (IVF) of 8-bit codes whose lists the caller chooses.
+
+With no trained quantiser there is nothing to go stale as an index grows, and any two of these
+merge without loss.
+"""
+
+from typing import Any
+
+import faiss
+import numpy as np
+from numpy.typing import NDArray
+
+from cbir_indexes.files import Bytes
+
+Ints = NDArray[np.integer[Any]]
+Floats = NDArray[np.floating[Any]]
+
+
+class InvertedLists:
+    """Byte vectors filed in numbered lists. A query vector is compared with one list alone."""
+
+    def __init__(self, index: Any, file: Bytes | None = None) -> None:
+        self._index = index
+        self._file = file  # keeps alive the memory that a mapped index points into
+        index.parallel_mode = 3  # over queries, with no merging of results between threads
+
+    @classmethod
+    def empty(cls, width: int, count: int) -> "InvertedLists":
+        """Return `count` empty lists for vectors of `width` bytes."""
+        direct, metric = faiss.ScalarQuantizer.QT_8bit_direct, faiss.METRIC_L2
+        index = faiss.IndexIVFScalarQuantizer(
+            faiss.IndexFlatL2(width), width, count, direct, metric, False
+        )
+        index.is_trained = True
+        return cls(index)
+
+    @classmethod
+    def view(cls, file: Bytes) -> "InvertedLists":
+        """Search a FAISS file in place. The result must not be changed."""
+        return cls(faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(file), file.size)), file)
+
+    def __len__(self) -> int:
+        return int(self._index.ntotal)
+
+    def serialise(self) -> Bytes:
+        """Return the FAISS file."""
+        return np.asarray(faiss.serialize_index(self._index))
+
+    def add(self, codes: Bytes, lists: Ints, ids: Ints) -> None:
+        """File (n, width) codes under their lists and ids."""
+        prefix = lists.astype("<i8")[:, None].view(np.uint8)[:, : self._index.coarse_code_size()]
+        self._index.add_sa_codes(np.hstack([prefix, codes]), ids.astype(np.int64))
+
+    def take(self, file: Bytes, ids: list[int]) -> None:
+        """Add what a serialised index holds under these ids."""
+        other = faiss.deserialize_index(file)
+        other.remove_ids(faiss.IDSelectorNot(faiss.IDSelectorBatch(np.array(ids, np.int64))))
+        self._index.invlists.merge_from(other.invlists, 0)
+        self._index.ntotal += other.ntotal
+
+    def nearest(self, queries: Bytes, lists: Ints) -> tuple[Ints, Floats]:
+        """Return each query's nearest id, or -1 if its list is empty, and the squared distance."""
+        faiss.omp_set_num_threads(1)  # per thread; waking others costs more than the search
+        distances, ids = self._index.search_preassigned(queries, 1, lists[:, None], None)
+        return ids[:, 0], distances[:, 0]
+
+    def within(
+        self, queries: Bytes, lists: Ints, radius: float, allowed: NDArray[np.bool_]
+    ) -> tuple[Ints, Ints, Floats]:
+        """Return (query, id, squared distance) of each code within a squared `radius`.
+
+        Codes whose id is not True in `allowed` are passed over inside the search.
+        """
+        faiss.omp_set_num_threads(1)
+        count, pointer = len(queries), faiss.swig_ptr
+        bits = np.packbits(allowed, bitorder="little")
+        options = faiss.SearchParametersIVF(sel=faiss.IDSelectorBitmap(bits), nprobe=1)
+        vectors, numbers = queries.astype(np.float32, order="C"), lists.astype(np.int64)
+        unused, found = np.zeros(count, np.float32), faiss.RangeSearchResult(count)
+        # The Python wrapper of this call does not pass a selector on.
+        self._index.range_search_preassigned_c(
+            count, pointer(vectors), radius, pointer(numbers), pointer(unused), found, False, options
+        )
+        ends = faiss.rev_swig_ptr(found.lims, count + 1).astype(np.int64)
+        ids, distances = (
+            faiss.rev_swig_ptr(column, int(ends[-1])).copy()
+            for column in (found.labels, found.distances)
+        )
+        return np.repeat(np.arange(count), np.diff(ends)), ids, distances
