@@ -5,6 +5,8 @@ from pathlib import Path
 _FOLDER = Path(__file__).parent
 
 ATLAS = _FOLDER / "icbm152.nii.gz"
+BRAIN_MASK = _FOLDER / "brain_mask.npz"
+LABELS = _FOLDER / "labels.npz"
 WEIGHTS = _FOLDER / "dense.onnx"
 COLIN27 = _FOLDER / "colin27.nii.gz"
 ITK_HEAD = _FOLDER / "itk_head.nii.gz"

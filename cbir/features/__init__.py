@@ -1,0 +1,1 @@
+"""The methods that describe a slice, one to a file, behind `method.Method`."""

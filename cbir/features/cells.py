@@ -12,6 +12,8 @@ The network sees a square canvas and answers once per cell. Its channels are:
 
 import numpy as np
 
+from cbir.arrays import Floats, Grey
+
 PIXEL_MM = 2.0
 CANVAS_PIXELS = 112
 CELL_PIXELS = 4
@@ -24,4 +26,39 @@ DOUBT = 17
 CHANNELS = 18
 
 # (CELLS * CELLS, 2): the (column, row) of each cell's centre on the canvas, row by row.
-CELL_CENTRES = np.indices((CELLS, CELLS))[::-1].reshape(2, -1).T * CELL_PIXELS + (CELL_PIXELS - 1) / 2
+CELL_CENTRES = (
+    np.indices((CELLS, CELLS))[::-1].reshape(2, -1).T * CELL_PIXELS + (CELL_PIXELS - 1) / 2
+)
+
+HEAD_SCALE = 1.08  # the atlas's brain is this much larger than a usual one
+LOOK_STEP = 1 / 40  # of one unit in a descriptor
+LOOK_ZERO = np.array([24] + [128] * 12)  # the first frequency is the mean, which is positive
+PLACE_ZERO = 128
+
+
+def _cosine_patches() -> Floats:
+    side = 2 * CELL_PIXELS
+    waves = np.cos(np.arange(4)[:, None] * (np.arange(side) + 0.5) * np.pi / side)
+    waves /= np.linalg.norm(waves, axis=1, keepdims=True)
+    patches = [np.outer(waves[v], waves[u]) for v in range(4) for u in range(4) if u + v <= 4]
+    return np.array(patches, np.float32) / 2
+
+
+# (13, 8, 8): *look* is the product of these with the patch, two cells wide, around a cell.
+PATCHES = _cosine_patches()
+
+
+def encode(cells: Floats) -> Grey:
+    """Return the 16-byte descriptors of (n, CHANNELS) cells: place in millimetres, then look."""
+    place, look = cells[:, PLACE] + PLACE_ZERO, cells[:, LOOK] / LOOK_STEP + LOOK_ZERO
+    return (np.hstack([place, look]) + 0.5).clip(0, 255).astype(np.uint8)
+
+
+def place_of(descriptors: Grey) -> Floats:
+    """Return the (n, 3) atlas positions that descriptors state."""
+    return descriptors[:, PLACE] - float(PLACE_ZERO)
+
+
+def look_of(descriptors: Grey) -> Floats:
+    """Return the (n, 13) frequencies that descriptors state."""
+    return np.subtract(descriptors[:, LOOK], LOOK_ZERO, dtype=np.float32) * np.float32(LOOK_STEP)

@@ -1,0 +1,1 @@
+"""Readers, which all return a `Volume` or a `Slice`."""

@@ -32,7 +32,9 @@ def read(
     with reading(label), dicom_headers.opener(archive) as open_file:
         found = [p for path in paths for p in _pictures(path, open_file, len(paths))]
     like = like or found[0].frame
-    found = [p for p in found if p.frame.key == like.key and dicom_headers.are_parallel(p.frame, like)]
+    found = [
+        p for p in found if p.frame.key == like.key and dicom_headers.are_parallel(p.frame, like)
+    ]
     origin = Origin(label, found[0].identity)
     if like.pose is None:
         return replace(pictures.from_array(found[0].values, origin), pixel_mm=like.pixel_mm)
@@ -47,7 +49,10 @@ def read(
         # Along the line of the corners, which a gantry tilt takes away from the normal.
         spacing = float(np.median(np.diff(heights)))
         step = (corners[-1] - corners[0]) / (len(found) - 1)
-        if np.abs(heights - np.linspace(0, heights[-1], len(found))).max() > EVEN_TOLERANCE * spacing:
+        if (
+            np.abs(heights - np.linspace(0, heights[-1], len(found))).max()
+            > EVEN_TOLERANCE * spacing
+        ):
             step, positions = (corners[-1] - corners[0]) * spacing / heights[-1], heights / spacing
             check_shape(label, (*found[0].values.shape[:2], round(positions[-1]) + 1))
     affine = np.eye(4)
@@ -72,7 +77,9 @@ def _pictures(path: Path, open_file: dicom_headers.Opener, files: int) -> Iterat
         who = dicom_headers.identity(header)
         for frame, values in zip(dicom_headers.frames(header), decoded, strict=False):
             if (frame.slope, frame.intercept, sign) != (1, 0, 1):
-                values = values * np.float32(sign * frame.slope) + np.float32(sign * frame.intercept)
+                values = values * np.float32(sign * frame.slope) + np.float32(
+                    sign * frame.intercept
+                )
             yield _Picture(frame, values, path, who)
 
 

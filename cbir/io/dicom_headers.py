@@ -125,4 +125,6 @@ def are_parallel(first: Frame, second: Frame) -> bool:
     """Tell whether two frames have the same orientation and pixel size, up to rounding."""
     if first.pose is None or second.pose is None:
         return first.pose is second.pose
-    return bool(np.abs(first.pose - second.pose)[:, :2].max() < 5e-3 * np.abs(first.pose[:, :2]).max())
+    return bool(
+        np.abs(first.pose - second.pose)[:, :2].max() < 5e-3 * np.abs(first.pose[:, :2]).max()
+    )

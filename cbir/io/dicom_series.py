@@ -34,6 +34,7 @@ def find(
     for like, members in (group for same_key in groups.values() for group in same_key):
         mixed = len({path.is_absolute() for path in members}) > 1
         label = os.path.commonpath([path.absolute() if mixed else path for path in members]) or "."
+        label = str(archive or label)
         if len(members) < MIN_SLICES:
             yield NotAScanError(label, f"has a series of only {len(members)} parallel slices")
         else:

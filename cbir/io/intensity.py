@@ -42,7 +42,9 @@ def _sample(values: Array) -> Array:
     """Take a grid of values that is the same however the array is flipped or transposed."""
     step = max(1, int((values.size / SAMPLE_SIZE) ** (1 / values.ndim)))
     halves = (np.arange((length - 1) // 2, -1, -step) for length in values.shape)
-    axes = (np.r_[half, length - 1 - half] for half, length in zip(halves, values.shape, strict=True))
+    axes = (
+        np.r_[half, length - 1 - half] for half, length in zip(halves, values.shape, strict=True)
+    )
     return values[np.ix_(*axes)].astype(np.float32).ravel()
 
 

@@ -24,7 +24,9 @@ def read(image: Any, origin: Origin, frame: int | None) -> Volume | Slice:
     values, affine = arrays(image, origin.label, frame)
     source, side_known = _geometry(image)
     oriented = source != "none"
-    return to_scan(values, affine, origin, oriented=oriented, side_known=side_known, geometry_from=source)
+    return to_scan(
+        values, affine, origin, oriented=oriented, side_known=side_known, geometry_from=source
+    )
 
 
 def arrays(image: Any, label: str, frame: int | None = None) -> tuple[Array, Floats]:
@@ -33,7 +35,9 @@ def arrays(image: Any, label: str, frame: int | None = None) -> tuple[Array, Flo
     check_shape(label, shape)
     index = np.unravel_index(choose_frame(label, math.prod(rest), frame), rest) if rest else ()
     values = np.asarray(image.dataobj[(..., *map(int, index))])
-    affine = np.array(image.header.get_best_affine() if image.affine is None else image.affine, float)
+    affine = np.array(
+        image.header.get_best_affine() if image.affine is None else image.affine, float
+    )
     if isinstance(image.header, nib.Nifti1Header):
         affine[:3] *= MM_PER_UNIT.get(int(image.header["xyzt_units"]) % 8, 1)
     return values.reshape(*shape, *[1] * (3 - len(shape))), affine

@@ -62,7 +62,9 @@ def _decode(path: Path) -> list[Array]:
             # OpenCV fills in a cut-off JPEG, and lets libpng print its complaints.
             _ = image.load() if image.format == "JPEG" else image.verify()
         encoded = np.frombuffer(content, np.uint8)
-        pages = cv2.imdecodemulti(encoded, flags)[1] if count > 1 else [cv2.imdecode(encoded, flags)]
+        pages = (
+            cv2.imdecodemulti(encoded, flags)[1] if count > 1 else [cv2.imdecode(encoded, flags)]
+        )
         if len(pages) != count or any(page is None for page in pages):
             raise InputError(path, "is truncated or damaged")
         return [_one_channel(np.asarray(page)) for page in pages]

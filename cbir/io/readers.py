@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, Union
 
@@ -11,7 +12,7 @@ from cbir.arrays import Array
 from cbir.errors import InputError, NotAScanError, UsageError, reading
 from cbir.io import pictures
 from cbir.io.scan import Origin, Slice, Volume
-from cbir.io.source import Source, kind_of
+from cbir.io.source import Source, kind_of, without_extensions
 from cbir.io.voxels import bare, check_shape
 
 if TYPE_CHECKING:
@@ -29,11 +30,24 @@ def each_scan(scans: Iterable[Scan]) -> Iterator[Scan | InputError]:
         elif not (path := Path(scan)).is_dir() and path.suffix.lower() != ".zip":
             yield Source(kind_of(path), (path,), os.fspath(scan))
         else:
-            from cbir.io import walk
+            yield from _scans_in(os.fspath(scan))
 
-            found = list(walk.find([path]))
-            wanted = [item for item in found if not isinstance(item, NotAScanError)]
-            yield from wanted or [InputError(path, f"holds no scan ({found[0]})" if found else "is empty")]
+
+def _scans_in(given: str) -> list[Source | InputError]:
+    """Find the scans of a folder, with labels that tell them apart: as given, if there is one."""
+    from cbir.io import walk
+
+    found = list(walk.find([Path(given)]))
+    wanted = [item for item in found if not isinstance(item, NotAScanError)]
+    if not wanted:
+        return [InputError(given, f"holds no scan ({found[0]})" if found else "is empty")]
+    labels = [item.label if isinstance(item, Source) else "" for item in wanted]
+    for number, item in enumerate(wanted):
+        if isinstance(item, Source) and len(wanted) == 1:
+            wanted[number] = replace(item, label=given)
+        elif isinstance(item, Source) and labels.count(item.label) > 1:
+            wanted[number] = replace(item, label=f"{item.label}#{labels[: number + 1].count(item.label)}")
+    return wanted
 
 
 def read(scan: Scan, frame: int | None = None) -> Volume | Slice:
@@ -56,10 +70,13 @@ def read(scan: Scan, frame: int | None = None) -> Volume | Slice:
     if isinstance(scan, np.ndarray):
         return _read_array(scan)
     if not hasattr(scan, "dataobj"):
-        raise UsageError(f"a scan is a path, a nibabel image or an array, not {type(scan).__name__}")
+        raise UsageError(
+            f"a scan is a path, a nibabel image or an array, not {type(scan).__name__}"
+        )
     from cbir.io import nifti
 
-    origin = Origin(scan.get_filename() or "<image>")
+    file = scan.get_filename()
+    origin = Origin(file, name=without_extensions(Path(file).name)) if file else Origin("<image>")
     with reading(origin.label):
         return nifti.read(scan, origin, frame)
 
@@ -75,7 +92,9 @@ def read_volume(scan: Scan, frame: int | None = None) -> Volume:
 def _read_array(values: Array) -> Volume | Slice:
     origin = Origin("<array>")
     if values.ndim not in (2, 3) or values.dtype.kind not in "buif":
-        raise InputError(origin.label, f"must be 2-D or 3-D numbers, not {values.dtype}{values.shape}")
+        raise InputError(
+            origin.label, f"must be 2-D or 3-D numbers, not {values.dtype}{values.shape}"
+        )
     is_picture = values.ndim == 2 or values.shape[2] in (1, 3, 4)
     check_shape(origin.label, values.shape[:2] if is_picture else values.shape)
     return pictures.from_array(values, origin) if is_picture else bare(values, origin)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import xxhash
 
-from cbir.arrays import Floats, Grey
+from cbir.arrays import Array, Floats, Grey
 from cbir.errors import InputError
 from cbir.geometry import AXES, nearest_permutation, plane_of, upright_axes, voxel_size_mm
 from cbir.options import PLANES, Hemisphere, Plane
@@ -27,6 +27,7 @@ class Origin:
     label: str
     identity: str | None = field(default=None, repr=False)
     files: tuple[str, ...] = field(default=(), repr=False)
+    name: str | None = None  # for an index; DICOM has none, as its paths are often a patient's
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +44,7 @@ class Slice:
     axes: Floats | None = None
     plane: Plane | None = None
     side_known: bool = False  # whether left and right are as `axes`, or the convention, says
+    neurological: bool = False  # without `axes`: the patient's left is on the left
     hemisphere: Hemisphere | None = None  # of a sagittal slice
     number: int | None = None  # in its volume
     fingerprint: str | None = None  # of its volume
@@ -56,7 +58,7 @@ class Slice:
     def to_upright(self) -> Floats:
         """The 2x2 flip or quarter turn that stands the picture upright, as far as is known."""
         if self.axes is None:
-            return np.eye(2)
+            return np.diag([-1.0 if self.neurological else 1, 1])
         return nearest_permutation(upright_axes(plane_of(self.axes)).T @ self.axes)
 
 
@@ -86,6 +88,27 @@ class Grid:
         """The distance between slices one position apart."""
         return float(1 / np.linalg.norm(self.inverse[2, :3]))
 
+    @cached_property
+    def axes(self) -> Floats:
+        """The 3x2 world axes nearest to the columns and rows, which always span `plane`."""
+        return nearest_permutation(self.affine[:3, :3])[:, :2]
+
+    @property
+    def to_upright(self) -> Floats:
+        """The 2x2 flip or quarter turn that stands a slice upright."""
+        return upright_axes(self.plane).T @ self.axes
+
+    def position_of(self, point: Floats) -> float:
+        """Return the position of the slice, real or not, through a homogeneous RAS point."""
+        return float(self.inverse[2] @ point)
+
+    def right_of_mm(self, position: float) -> Floats:
+        """Return how far each sagittal slice lies to the right of a position."""
+        distances: Floats = (self.positions - position) * np.copysign(
+            self.spacing_mm, self.affine[0, 2]
+        )
+        return distances
+
     def pose(self, number: int) -> Floats:
         """Return the pose of a slice in RAS millimetres."""
         pose = self.affine[:3, [0, 1, 3]]
@@ -101,6 +124,7 @@ class Volume:
     """
 
     voxels: Grey = field(repr=False)
+    values: Array = field(repr=False)  # in the file's own units
     affine: Floats
     origin: Origin
     oriented: bool = True  # False if the affine's directions are a mere default
@@ -118,14 +142,22 @@ class Volume:
         return xxhash.xxh3_128_hexdigest(in_order.data)
 
     @property
+    def name(self) -> str:
+        """Its file's name without extensions, or else one made from its voxels."""
+        return self.origin.name or f"scan-{self.fingerprint[:8]}"
+
+    @property
     def acquired_plane(self) -> Plane:
-        """The plane of a thick stack's slices; axial for any other volume."""
+        """The plane of a thick stack's slices or of a folder's pictures; axial for any other volume."""
         size = voxel_size_mm(self.affine)
-        axis = 2 if self.origin.files and not self.oriented else int(size.argmax())
-        is_thick = size[axis] > THICK_MM and size[axis] > THICK_RATIO * np.median(size)
-        if is_thick or (self.origin.files and not self.oriented):
-            return next(plane for plane in PLANES if self.axis(plane) == axis)
-        return "axial"
+        if self.origin.files and not self.oriented:
+            return self.plane_across(2)
+        is_thick = size.max() > max(THICK_MM, THICK_RATIO * np.median(size))
+        return self.plane_across(int(size.argmax())) if is_thick else "axial"
+
+    def plane_across(self, axis: int) -> Plane:
+        """Return the plane that a voxel axis runs across."""
+        return next(plane for plane in PLANES if self.axis(plane) == axis)
 
     def axis(self, plane: Plane) -> int:
         """Return the voxel axis that runs across a plane."""
@@ -148,10 +180,15 @@ class Volume:
             return self
         wanted = np.arange(round(self.positions[-1]) + 1)
         index = np.interp(wanted, self.positions, np.arange(len(self.positions)))
-        below, above = (self.voxels[..., f(index).astype(int)] for f in (np.floor, np.ceil))
-        share = (index % 1).astype(np.float32)
-        voxels = (below * (1 - share) + above * share + 0.5).astype(np.uint8)
-        return replace(self, voxels=voxels, positions=None)
+        below, above, share = (
+            np.floor(index).astype(int),
+            np.ceil(index).astype(int),
+            np.float32(index % 1),
+        )
+        voxels, values = (
+            a[..., below] * (1 - share) + a[..., above] * share for a in (self.voxels, self.values)
+        )
+        return replace(self, voxels=(voxels + 0.5).astype(np.uint8), values=values, positions=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,14 +207,11 @@ class Stack:
         if not 0 <= number < len(self):
             cause = f"has {self.grid.plane} slices 0 to {len(self) - 1}, not {number}"
             raise InputError(self.volume.origin.label, cause)
-        size_mm = voxel_size_mm(self.grid.affine)[:2]
-        # Snapped to the voxel axes, so that a very oblique stack keeps to the plane it was cut in.
-        axes = nearest_permutation(self.grid.affine[:3, :3])[:, :2]
         return Slice(
             pixels=np.ascontiguousarray(self.pixels[number]),
             origin=self.volume.origin,
-            pixel_mm=size_mm,
-            axes=axes,
+            pixel_mm=voxel_size_mm(self.grid.affine)[:2],
+            axes=self.grid.axes,
             plane=self.grid.plane,
             side_known=self.volume.side_known,
             number=number,

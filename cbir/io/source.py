@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from glob import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import xxhash
 
@@ -30,6 +31,11 @@ def kind_of(path: Path) -> Kind:
     return next((kind for kind, suffix in _SUFFIXES.items() if suffix.search(path.name)), "dicom")
 
 
+def without_extensions(name: str) -> str:
+    """Drop the extensions of a known format from a file's name."""
+    return _SUFFIXES[kind].sub("", name) if (kind := kind_of(Path(name))) != "dicom" else name
+
+
 @dataclass(frozen=True)
 class Source:
     """The files of one scan. `label` is what the user called it, or the folder of a series.
@@ -43,30 +49,35 @@ class Source:
     archive: Path | None = None
     like: "Frame | None" = None
 
-    @property
-    def name(self) -> str | None:
-        """The file's name without extensions. DICOM has none: its paths are often a patient's."""
-        if self.kind == "dicom":
-            return None
-        if len(self.paths) > 1:
-            return self.paths[0].absolute().parent.name
-        return _SUFFIXES[self.kind].sub("", self.paths[0].name)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Travel with absolute paths: a worker has its own working folder."""
+        paths, archive = (
+            tuple(map(Path.absolute, self.paths)),
+            self.archive and self.archive.absolute(),
+        )
+        return Source, (self.kind, paths, self.label, archive, self.like)
 
-    def stamp(self) -> str:
-        """Return a hash that changes when the files do, without reading them."""
-        paths = [self.archive] if self.archive else self.paths
-        if self.kind in ("nifti", "nrrd") and re.search(r"\.(n?hdr|img)", paths[0].name.lower()):
-            paths = sorted(p for p in paths[0].parent.iterdir() if p.name.startswith(f"{self.name}."))
-        with reading(self.label):
+    def stamp(self, options: object) -> str | None:
+        """Return a hash that changes when the files or the options do, without reading them."""
+        paths = [self.archive] if self.archive else list(self.paths)
+        try:
+            if re.search(r"\.(n?hdr|img)", paths[0].name.lower()):  # the voxels are in another file
+                paths += sorted(
+                    paths[0].parent.glob(f"{escape(without_extensions(paths[0].name))}.*")
+                )
             stats = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, paths)]
-        names = [path.absolute() for path in self.paths]
-        return xxhash.xxh3_128_hexdigest(ascii((names, stats, self.like and self.like.key)).encode())
+        except OSError:
+            return None
+        frames = self.like and (self.like.key, self.like.pose)
+        state = [path.absolute() for path in self.paths], stats, frames, options
+        return xxhash.xxh3_128_hexdigest(ascii(state).encode())
 
     def read(self, frame: int | None = None) -> Volume | Slice:
         """Read the scan, or one `frame` of a 4-D series. Only the reader needed is imported."""
         path = self.paths[0]
         files = tuple(map(str, self.paths)) if len(self.paths) > 1 else ()
-        origin = Origin(self.label, bids.identity(path), files)
+        name = path.absolute().parent.name if files else without_extensions(path.name)
+        origin = Origin(self.label, bids.identity(path), files, name)
         with reading(self.label):
             if self.archive is None and not path.stat().st_size:
                 raise InputError(self.label, "is empty")

@@ -2,8 +2,11 @@
 
 import csv
 import io
+import json
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from cbir.errors import InputError, reading
 
@@ -37,7 +40,9 @@ def read_table(path: Path, *, any_of: tuple[str, ...]) -> dict[int, Row]:
                 header = [column_name(cell) for cell in cells]
                 if set(header) & set(any_of):
                     lines = {reader.line_num: cells for cells in reader}
-                    return _rows(path, header, _decimal_points(lines) if delimiter == ";" else lines)
+                    return _rows(
+                        path, header, _decimal_points(lines) if delimiter == ";" else lines
+                    )
     raise InputError(path, f"has no column named {' or '.join(any_of)}")
 
 
@@ -61,3 +66,26 @@ def _rows(path: Path, header: list[str], lines: dict[int, list[str]]) -> dict[in
         if any(values):
             rows[number] = {name: text for name, text in zip(header, values, strict=False) if name}
     return rows
+
+
+def write_table(
+    file: TextIO, rows: Iterable[Mapping[str, object]], columns: Sequence[str] = ()
+) -> None:
+    """Write rows as CSV, under `columns` or else the keys of the first row.
+
+    Text that a spreadsheet would run as a formula gets an apostrophe in front, and stays text.
+    """
+    writer = csv.writer(file, lineterminator="\n")
+    if columns:
+        writer.writerow(map(_cell, columns))
+    for row in rows:
+        if not columns:
+            writer.writerow(map(_cell, columns := list(row)))
+        writer.writerow([_cell(row.get(name)) for name in columns])
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, list):
+        return json.dumps(value)
+    is_formula = isinstance(value, str) and re.match(r"\s*[-+=@]|[\t\r]", value)
+    return f"'{value}" if is_formula and not re.fullmatch(r"[-+]\d+(\.\d*)?", str(value)) else value

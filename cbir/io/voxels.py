@@ -23,7 +23,9 @@ def check_shape(label: object, shape: Sequence[int]) -> None:
     side = MAX_PICTURE_SIDE if sum(length > 1 for length in shape) < 3 else MAX_VOLUME_SIDE
     size = " x ".join(map(str, shape))
     if math.prod(map(int, shape)) > MAX_VOXELS or max(shape, default=0) > side:
-        raise InputError(label, f"is {size}, past the limit of {side} a side and {MAX_VOXELS:,} in all")
+        raise InputError(
+            label, f"is {size}, past the limit of {side} a side and {MAX_VOXELS:,} in all"
+        )
     if sum(length > 1 for length in shape) < 2 or min(shape) < 1:
         raise InputError(label, f"is {size or 'empty'}, too small to be a picture")
 
@@ -47,7 +49,7 @@ def to_scan(values: Array, affine: Floats, origin: Origin, **known: Any) -> Volu
     values = np.abs(values) if np.iscomplexobj(values) else values
     if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
         raise InputError(origin.label, "has a header whose geometry cannot be inverted")
-    volume = Volume(to_grey(values), affine, origin, **known)
+    volume = Volume(to_grey(values), values, affine, origin, **known)
     size_mm, spread = voxel_size_mm(affine), np.array(values.shape) > 1
     field_mm = (size_mm * values.shape)[spread].max()
     if volume.sized and not FIELD_MM[0] <= field_mm <= FIELD_MM[1]:

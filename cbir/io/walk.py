@@ -14,7 +14,9 @@ from cbir.io import bids, pictures
 from cbir.io.source import MIN_SLICES, Source, kind_of
 from cbir.progress import Progress, silent
 
-_SIDECAR = re.compile(r"\.(json|tsv|bval|bvec|raw|mat)(\.gz)?$|^(dicomdir|thumbs\.db)$", re.IGNORECASE)
+_SIDECAR = re.compile(
+    r"\.(json|tsv|bval|bvec|raw|mat)(\.gz)?$|^(dicomdir|thumbs\.db)$", re.IGNORECASE
+)
 _NATURAL = natsort_keygen(alg=ns.PATH | ns.IGNORECASE)
 
 Found = Source | InputError
@@ -70,7 +72,9 @@ def _files_below(folder: Path, errors: list[InputError]) -> Iterator[Path]:
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in left_out)
         if "index.json" in names and any(name.endswith(".duckdb") for name in names):
             continue
-        paths = (Path(parent, name) for name in names if name[0] != "." and not _SIDECAR.search(name))
+        paths = (
+            Path(parent, name) for name in names if name[0] != "." and not _SIDECAR.search(name)
+        )
         yield from (path for path in paths if path.is_file() or not path.exists())
 
 
@@ -93,7 +97,9 @@ def _zipped(archive: Path, progress: Progress) -> Iterator[Found]:
     try:
         with reading(archive), zipfile.ZipFile(archive) as members:
             names = [n for n in members.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", n)]
-        paths = [archive / name.lstrip("/") for name in names if not _SIDECAR.search(Path(name).name)]
+        paths = [
+            archive / name.lstrip("/") for name in names if not _SIDECAR.search(Path(name).name)
+        ]
         yield from _series(paths, archive, progress)
     except InputError as error:
         yield error

@@ -1,0 +1,1 @@
+"""Votes, SNR series, poses and confidence: pure functions on arrays."""

@@ -1,0 +1,1 @@
+"""Training of the dense descriptor. Only this and HardNet import torch."""

@@ -22,7 +22,9 @@ VENTRICLES_MM, VENTRICLES_REACH_MM = np.array([0, -15, 14]), np.array([24, 38, 2
 SHARP_MM = 2.5
 
 _MIRROR = np.diag([-1.0, 1, 1, 1])
-_OFFSETS_MM = (np.indices((CANVAS_PIXELS,) * 2)[::-1].T.swapaxes(0, 1) - CANVAS_PIXELS / 2) * PIXEL_MM
+_OFFSETS_MM = (
+    np.indices((CANVAS_PIXELS,) * 2)[::-1].T.swapaxes(0, 1) - CANVAS_PIXELS / 2
+) * PIXEL_MM
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,9 @@ def _tissue(image: Floats, core: Bools, affine: Floats) -> Floats:
     sigma = 18 / voxel_sizes(affine)
     for _ in range(2):
         white = (core & (image > np.percentile(image[core], 60))).astype(np.float32)
-        total, weight = (ndimage.gaussian_filter(a, sigma, truncate=3) for a in (image * white, white))
+        total, weight = (
+            ndimage.gaussian_filter(a, sigma, truncate=3) for a in (image * white, white)
+        )
         image = image * (weight + 1e-4) / (total + 1e-4)
     values = image[core][::5]
     means = np.percentile(values, [2, 30, 80])
@@ -111,5 +113,7 @@ def _grow(mask: Bools, voxels: float) -> Bools:
 
 
 def _depth(mask: Bools, affine: Floats) -> Floats:
-    inside, outside = (ndimage.distance_transform_edt(m, voxel_sizes(affine)) for m in (mask, ~mask))
+    inside, outside = (
+        ndimage.distance_transform_edt(m, voxel_sizes(affine)) for m in (mask, ~mask)
+    )
     return (np.where(mask, inside - 1, 1 - outside) + FAR_MM).clip(0).astype(np.float32)

@@ -4,22 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, conv2d, smooth_l1_loss
 
-from cbir.features.cells import BRAIN, CELL_PIXELS, DOUBT, LOOK, PLACE
+from cbir.features.cells import BRAIN, CELL_PIXELS, DOUBT, LOOK, PATCHES, PLACE
 from cbir.training.examples import Batch
 
 WEIGHTS = {"across_mm": 1.0, "along_mm": 0.6, "look": 8.0, "brain": 8.0, "doubt": 0.5}
-
-
-def _cosine_patches() -> Tensor:
-    """Return the 13 lowest frequencies of the cosine transform of a patch two cells wide."""
-    side = 2 * CELL_PIXELS
-    waves = torch.cos(torch.arange(4)[:, None] * (torch.arange(side) + 0.5) * torch.pi / side)
-    waves /= waves.norm(dim=1, keepdim=True)
-    patches = [waves[v, :, None] * waves[u] for v in range(4) for u in range(4) if u + v <= 4]
-    return torch.stack(patches)[:, None] / 2
-
-
-_PATCHES = _cosine_patches()
 
 
 def losses(cells: Tensor, batch: Batch) -> dict[str, Tensor]:
@@ -29,7 +17,8 @@ def losses(cells: Tensor, batch: Batch) -> dict[str, Tensor]:
     share = share / share.sum().clamp(min=1e-6)
     error_mm = smooth_l1_loss(cells[:, PLACE], batch.place, reduction="none")
     across_mm = (error_mm * batch.across).sum(1)
-    look = conv2d(batch.tissue, _PATCHES, stride=CELL_PIXELS, padding=CELL_PIXELS // 2)
+    patches = torch.from_numpy(PATCHES[:, None]).to(cells.device)
+    look = conv2d(batch.tissue, patches, stride=CELL_PIXELS, padding=CELL_PIXELS // 2)
     look_error = smooth_l1_loss(cells[:, LOOK], look, reduction="none", beta=0.1).mean(1)
     doubt = cells[:, DOUBT].clamp(-2, 5)
     per_cell = {

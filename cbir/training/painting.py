@@ -48,7 +48,9 @@ def degrade(image: Floats, rng: np.random.Generator) -> Floats:
     """Change the scanner and the export: bias, window, coverage, sharpness, noise, lettering."""
     image = image * np.exp(rng.uniform(0, 0.22) * smooth_noise(rng, 3))
     white = max(float(np.percentile(image[::2, ::2], 99.7)), 0.3) * rng.uniform(0.75, 1.2)
-    image = np.clip(image / white, 0, 1).astype(np.float32) ** np.float32(np.exp(rng.normal(0, 0.18)))
+    image = np.clip(image / white, 0, 1).astype(np.float32) ** np.float32(
+        np.exp(rng.normal(0, 0.18))
+    )
     if rng.random() < 0.25:
         edge = np.rot90(image, rng.choice(4, p=(0.3, 0.15, 0.4, 0.15)))
         edge[: rng.integers(8, 38)] = 0
@@ -78,7 +80,9 @@ def _other_sequence(
     brain = np.interp(tissue, knots, [csf * rng.uniform(0.5, 1), csf, grey, 1, 1])
     outside = rng.uniform(0.6, 1.6) * image.clip(0) ** rng.uniform(0.8, 2)
     from_eye = np.linalg.norm(np.dstack([np.abs(mni[..., 0]), mni[..., 1:]]) - EYE_MM, axis=2)
-    eye = (from_eye < EYE_RADIUS_MM) * np.clip((0.5 - tissue) * 8, 0, 1) * np.clip(tissue * 10, 0, 1)
+    eye = (
+        (from_eye < EYE_RADIUS_MM) * np.clip((0.5 - tissue) * 8, 0, 1) * np.clip(tissue * 10, 0, 1)
+    )
     outside += eye * (csf - outside)
     return np.asarray(outside + inside * (brain - outside))
 

@@ -1,7 +1,7 @@
 """The training loop."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from cbir.errors import InputError, reading
+from cbir.errors import InputError, reading, saving
 from cbir.io.manifest import read_manifest
 from cbir.progress import Progress, silent
 from cbir.training.examples import Batch, batch
@@ -17,23 +17,12 @@ from cbir.training.heads import Head, prepare
 from cbir.training.losses import WEIGHTS, losses
 from cbir.training.network import Network, export, load
 from cbir.training.optimiser import Muon
+from cbir.training.recipe import Recipe
 
 CHECKPOINT_STEPS = 100
 WARMUP_STEPS = 50
 LEARNING_RATES = (0.016, 0.003)  # of Muon and of Adam
 DECAY_SHARE = 0.7  # of the run, over which the rates fall to zero
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Everything that decides the weights. A checkpoint resumes only under the same recipe."""
-
-    manifest: str
-    split: str
-    steps: int
-    batch_size: int
-    seed: int
-    start_from: str | None
 
 
 def run(recipe: Recipe, output: Path, progress: Progress = silent) -> dict[str, float]:
@@ -57,7 +46,8 @@ def run(recipe: Recipe, output: Path, progress: Progress = silent) -> dict[str, 
         terms = losses(network(examples.canvas), examples)
         network.zero_grad()
         torch.autograd.backward(sum(WEIGHTS[name] * term for name, term in terms.items()))
-        pace = min((step + 1) / WARMUP_STEPS, (1 - step / recipe.steps) / DECAY_SHARE, 1)
+        decayed = max(1 - (1 - step / recipe.steps) / DECAY_SHARE, 0)
+        pace = min((step + 1) / WARMUP_STEPS, 1 - decayed**0.5)
         for optimiser, rate in zip(optimisers, LEARNING_RATES, strict=True):
             optimiser.param_groups[0]["lr"] = rate * pace
             optimiser.step()
@@ -86,7 +76,7 @@ def _optimisers(network: Network) -> list[torch.optim.Optimizer]:
 def _save(path: Path, recipe: Recipe, parts: list[Any], step: int, means: dict[str, float]) -> None:
     states = [part.state_dict() for part in parts]
     draft = path.with_suffix(".draft")
-    with draft.open("wb") as file:
+    with saving(draft), draft.open("wb") as file:
         torch.save({"recipe": asdict(recipe), "states": states, "step": step, "means": means}, file)
     draft.replace(path)
 

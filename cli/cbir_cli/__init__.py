@@ -1,0 +1,1 @@
+"""The `cbir` command and the viewer. They parse, call the Python API, and present."""

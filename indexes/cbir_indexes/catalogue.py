@@ -19,7 +19,6 @@ CREATE TABLE entries (
 _OFFLINE: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
-    "temp_directory": "",  # nothing spills into the working folder
 }
 
 
@@ -30,7 +29,7 @@ def open_read_only(path: Path) -> Connection:
 
 def draft(path: Path | None) -> Connection:
     """Return a database in memory: a copy of a catalogue, or an empty one."""
-    database = duckdb.connect(config=_OFFLINE)
+    database = duckdb.connect(config=_OFFLINE | {"temp_directory": ""})  # nothing spills to disk
     if path is None:
         return database.execute(SCHEMA)
     with _attached(database, path, "READ_ONLY"):

@@ -79,7 +79,14 @@ class InvertedLists:
         unused, found = np.zeros(count, np.float32), faiss.RangeSearchResult(count)
         # The Python wrapper of this call does not pass a selector on.
         self._index.range_search_preassigned_c(
-            count, pointer(vectors), radius, pointer(numbers), pointer(unused), found, False, options
+            count,
+            pointer(vectors),
+            radius,
+            pointer(numbers),
+            pointer(unused),
+            found,
+            False,
+            options,
         )
         ends = faiss.rev_swig_ptr(found.lims, count + 1).astype(np.int64)
         ids, distances = (

@@ -36,7 +36,9 @@ class Writer:
         last = None if self.is_new else folder / Snapshot(folder).pointer.catalogue
         self.database = catalogue.draft(last)
         self._entries: dict[int, Entry] = {}
-        self._next = self.database.sql("SELECT coalesce(max(entry) + 1, 0) FROM entries").fetchall()[0][0]
+        self._next = self.database.sql(
+            "SELECT coalesce(max(entry) + 1, 0) FROM entries"
+        ).fetchall()[0][0]
         self.pending_bytes = 0
 
     def create(self, layout: Layout) -> None:
@@ -49,6 +51,11 @@ class Writer:
             columns = [list(column) for column in zip(*rows, strict=True)]
             unnested = ", ".join(["unnest(?)"] * len(columns))
             self.database.execute(f"INSERT INTO {table} SELECT {unnested}", columns)
+
+    def insert_arrays(self, table: str, columns: Mapping[str, object]) -> None:
+        """Append NumPy columns, by name, to a table of the draft. NaN becomes NULL."""
+        self.database.register("arrays", dict(columns))
+        self.database.execute(f"INSERT INTO {table} BY NAME FROM arrays").unregister("arrays")
 
     def add(self, entry: Entry) -> int:
         """Add an entry, and return its number."""
@@ -82,7 +89,11 @@ class Writer:
         entries = self._entries
         for group in _groups(records, live, self.pending_bytes, compact):
             names = [record.segment for record in group]
-            kept = [(Segment(self._folder, r, layout), live[r.segment]) for r in group if live[r.segment]]
+            kept = [
+                (Segment(self._folder, r, layout), live[r.segment])
+                for r in group
+                if live[r.segment]
+            ]
             for table in ("segments", "entries"):
                 self.database.execute(f"DELETE FROM {table} WHERE segment IN ?", [names])
             if entries or kept:
@@ -119,7 +130,10 @@ def _sweep(folder: Path) -> None:
     used = set()
     if (folder / POINTER).exists():
         last = Snapshot(folder)
-        used = {last.pointer.catalogue, *(s + end for s in last.segments for end in segment.SUFFIXES)}
+        used = {
+            last.pointer.catalogue,
+            *(s + end for s in last.segments for end in segment.SUFFIXES),
+        }
     for path in folder.iterdir():
         if _OWN_FILE.fullmatch(path.name) and path.name not in used:
             path.unlink()
@@ -144,9 +158,16 @@ def writing(folder: Path) -> Iterator[Writer]:
     except Timeout as error:
         holder = "".join(path.read_text() for path in folder.glob(_HOLDER)) or "another process"
         raise StoreError(f"{folder}: is being written by {holder}: try again later") from error
-    except (OSError, duckdb.IOException, duckdb.FatalException, duckdb.TransactionException) as error:
+    except (
+        OSError,
+        duckdb.IOException,
+        duckdb.FatalException,
+        duckdb.TransactionException,
+    ) as error:
         cause = getattr(error, "strerror", None) or " ".join(str(error).split())
-        raise StoreError(f"{folder}: cannot be written ({cause}); its last commit is kept") from error
+        raise StoreError(
+            f"{folder}: cannot be written ({cause}); its last commit is kept"
+        ) from error
 
 
 def _refuse_other_folders(folder: Path) -> None:

@@ -1,0 +1,1 @@
+"""What a pose tells of anatomy: the brain, its regions, and registration."""

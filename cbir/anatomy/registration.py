@@ -1,0 +1,143 @@
+"""Registering a scan to the atlas or to another scan, and writing the result."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cbir import builtin
+from cbir.anatomy import labels
+from cbir.anatomy.placing import Placed, place_or_refuse
+from cbir.anatomy.refinement import Fixed, to_itk
+from cbir.arrays import Array, Floats
+from cbir.data import ATLAS
+from cbir.errors import saving
+from cbir.features.dense import shipped
+from cbir.io.readers import PathLike, Scan, read_volume
+from cbir.io.scan import Volume
+from cbir.io.tables import write_table
+from cbir.location import Target
+from cbir.stacks import match_stack
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    """Affines, as 4x4 matrices from the scan's RAS millimetres.
+
+    Attributes:
+        to_atlas: To the built-in atlas (MNI space).
+        to_reference: To the reference: the other scan if one was named, and else the atlas.
+        confident: Whether the matches agreed and the refinement stayed near them.
+        side_known: If not, the result may be mirrored.
+        scan: The scan that was registered.
+        reference: The volume that it was registered to.
+    """
+
+    to_atlas: Floats
+    to_reference: Floats
+    confident: bool
+    side_known: bool
+    scan: Volume = field(repr=False)
+    reference: Volume = field(repr=False)
+
+    def save_matrix(self, path: PathLike) -> None:
+        """Write `to_reference` as four lines of text."""
+        with saving(Path(path)):
+            np.savetxt(path, self.to_reference, "%.8f")
+
+    def save_itk(self, path: PathLike) -> None:
+        """Write the transform (.tfm) with which ITK resamples the scan onto the reference."""
+        with saving(Path(path)):
+            to_itk(np.linalg.inv(self.to_reference)).WriteTransform(str(path))
+
+    def save_resampled(self, path: PathLike) -> None:
+        """Write the scan, in its own units, on the reference's voxels."""
+        scan, onto = self.scan.evenly_spaced(), self.reference.evenly_spaced()
+        values = np.nan_to_num(scan.values, posinf=0, neginf=0).astype(np.float32)
+        _save(Path(path), values, self.to_reference @ scan.affine, onto, order=1)
+
+    def save_labels(self, path: PathLike, names: PathLike) -> None:
+        """Write the atlas's labels on the scan's voxels, and a CSV of their names.
+
+        If the side is unknown, a structure's left and right halves share one label.
+        """
+        label_map = labels.built_in()
+        keys = [(s.name, s.side if self.side_known else None) for s in label_map.structures]
+        numbers = np.array([keys.index(key) for key in keys], np.uint8)
+        affine = np.linalg.solve(self.to_atlas, label_map.affine)
+        _save(Path(path), numbers[label_map.voxels], affine, self.scan.evenly_spaced(), order=0)
+        rows = [
+            {"label": n, "name": keys[n][0], "side": keys[n][1]}
+            for n in sorted(set(numbers.tolist()))[1:]
+        ]
+        with saving(Path(names)), Path(names).open("w", newline="", encoding="utf-8") as file:
+            write_table(file, rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `cbir register --json` prints."""
+        return {
+            "query": self.scan.origin.label,
+            "reference": self.reference.name,
+            "confident": self.confident,
+            "side_known": self.side_known,
+            "to_atlas": self.to_atlas.tolist(),
+            "to_reference": self.to_reference.tolist(),
+        }
+
+
+def register(scan: Scan, to: Scan | None = None, *, frame: int | None = None) -> Registration:
+    """Register a scan to the built-in atlas, or `to` another scan, with no starting guess.
+
+    The slices' matches give the affine, and mutual information refines it.
+    """
+    volume = read_volume(scan, frame)
+    placed = place_or_refuse(volume, shipped())
+    atlas, fixed = _atlas()
+    start = _matched(placed) @ placed.from_file
+    refined = fixed.refine(
+        volume if volume.sized else placed.volume, start if volume.sized else _matched(placed)
+    )
+    if refined is not None and not volume.sized:
+        refined = refined @ placed.from_file
+    to_atlas = start if refined is None else refined
+    confident, side_known = placed.confident and refined is not None, placed.volume.side_known
+    if to is None:
+        return Registration(to_atlas, to_atlas, confident, side_known, volume, atlas)
+    other = register(to, frame=frame)
+    start = np.linalg.solve(other.to_atlas, to_atlas)
+    refined = Fixed(other.scan, other.to_atlas).refine(volume, start)
+    confident = confident and other.confident and refined is not None
+    to_reference = start if refined is None else refined
+    return Registration(
+        to_atlas, to_reference, confident, side_known and other.side_known, volume, other.scan
+    )
+
+
+def _matched(placed: Placed) -> Floats:
+    stack = placed.volume.stack(placed.volume.acquired_plane)
+    matched = match_stack(
+        stack, placed, shipped(), Target(builtin.atlas(shipped(), stack.grid.plane), 0)
+    )
+    return matched[1] if matched else placed.to_atlas
+
+
+@cache
+def _atlas() -> tuple[Volume, Fixed]:
+    volume = read_volume(ATLAS)
+    return volume, Fixed(volume, np.eye(4))
+
+
+def _save(path: Path, values: Array, affine: Floats, onto: Volume, order: int) -> None:
+    import nibabel as nib
+    from scipy.ndimage import affine_transform
+
+    moved = affine_transform(
+        values, np.linalg.solve(affine, onto.affine), 0, onto.voxels.shape, order=order
+    )
+    image = nib.Nifti1Image(moved, onto.affine)
+    if not onto.oriented:
+        image.set_sform(None, code=0)
+    with saving(path):
+        image.to_filename(path)

@@ -1,0 +1,183 @@
+"""Picking the slices of a scan that pass through a structure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from cbir.anatomy import labels
+from cbir.anatomy.placing import place, place_or_refuse
+from cbir.archive.archive import Archive
+from cbir.arrays import Floats, Grey
+from cbir.errors import InputError, UsageError, saving
+from cbir.features.dense import placer, shipped
+from cbir.features.resampling import View
+from cbir.geometry import transform, voxel_size_mm
+from cbir.index import IndexLike, open_index
+from cbir.io.readers import PathLike, Scan, each_scan, read_volume
+from cbir.io.scan import Grid
+from cbir.options import PLANES, Plane, check_choice
+
+MARGIN_MM = 0.8  # from the centre of a label's outermost voxel to a slice that still counts
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The slices of one scan through a region, counted from 0 along the file's own voxel axis."""
+
+    volume: str
+    source: str
+    region: str
+    slices: list[int]
+    confident: bool
+    grid: Grid = field(repr=False)
+    _load: Callable[[], Grey] = field(repr=False)
+
+    @property
+    def plane(self) -> Plane:
+        """The plane of the slices."""
+        return self.grid.plane
+
+    def export(self, folder: PathLike) -> list[Path]:
+        """Write each slice as an upright PNG with square pixels, and return the paths."""
+        pixels, paths = self._load(), []
+        size_mm = voxel_size_mm(self.grid.affine)[:2]
+        for number in self.slices:
+            view = (
+                View.of(np.ascontiguousarray(pixels[number]))
+                .resized(size_mm / size_mm.min())
+                .turned(self.grid.to_upright)
+            )
+            paths.append(Path(folder, f"{self.plane}_{number:03}.png"))
+            with saving(paths[-1]):
+                paths[-1].write_bytes(cv2.imencode(".png", view.pixels)[1])
+        return paths
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `cbir select --json` prints."""
+        return {
+            name: getattr(self, name)
+            for name in ("volume", "source", "region", "plane", "slices", "confident")
+        }
+
+
+def select(
+    scan: Scan, region: str, *, plane: Plane | None = None, frame: int | None = None
+) -> Selection:
+    """Return the slices of a scan through a region of the built-in atlas.
+
+    >>> select("scan.nii.gz", "left hippocampus", plane="coronal").slices  # doctest: +SKIP
+    """
+    check_choice("plane", plane, PLANES)
+    chosen, side = labels.built_in().find(region)
+    volume = read_volume(scan, frame)
+    placed, origin = place_or_refuse(volume, shipped()), volume.origin
+    if side and not placed.volume.side_known:
+        raise _side_unknown(origin.label, side)
+    stack = placed.volume.stack(plane or placed.volume.acquired_plane)
+    slices = slices_through(labels.built_in().points(chosen), stack.grid, placed.to_atlas)
+    return Selection(
+        volume.name,
+        origin.label,
+        region,
+        slices,
+        placed.confident,
+        stack.grid,
+        lambda: stack.pixels,
+    )
+
+
+def select_in(
+    index: IndexLike,
+    region: str,
+    *,
+    plane: Plane | None = None,
+    where: str | None = None,
+    reference: str | None = None,
+) -> list[Selection | InputError]:
+    """Return the slices through a region for every scan of an index, without reading the scans.
+
+    The region is one of the labels of `reference`, of the index's one labelled atlas, or else of
+    the built-in atlas. A scan for which there is no answer has an error in its place.
+    """
+    check_choice("plane", plane, PLANES)
+    archive = open_index(index).archive
+    points, side = _region_in_atlas(archive, region, reference)
+    allowed = set(archive.slices_where(where)["entry"].tolist()) if where else archive.scan_of
+    found: list[Selection | InputError] = []
+    for (name, own_plane), entry in archive.entries.items():
+        scan = archive.scans[name]
+        if scan.is_atlas or plane not in (None, own_plane) or entry not in allowed:
+            continue
+        if scan.to_atlas is None:
+            found.append(InputError(name, "could not be placed in the atlas"))
+        elif side and not scan.side_known:
+            found.append(_side_unknown(name, side))
+        else:
+            grid = archive.grid(entry)
+            slices = slices_through(points, grid, scan.to_atlas)
+            load = partial(_reread, archive, entry)
+            found.append(
+                Selection(name, scan.source, region, slices, scan.placed_confidently, grid, load)
+            )
+    return found
+
+
+def slices_through(atlas_points: Floats, grid: Grid, to_atlas: Floats) -> list[int]:
+    """Return the slices that pass through some points: the nearest, if they all pass beside."""
+    positions = np.sort(transform(np.linalg.inv(to_atlas @ grid.affine)[2:3], atlas_points)[:, 0])
+    margin = MARGIN_MM / grid.spacing_mm
+    first, end = (np.searchsorted(positions, grid.positions + sign * margin) for sign in (-1, 1))
+    gaps = np.abs(grid.positions - np.median(positions))
+    numbers: list[int] = np.flatnonzero(
+        (end > first) | ((gaps == gaps.min()) & (gaps <= 0.5))
+    ).tolist()
+    return numbers
+
+
+def _region_in_atlas(
+    archive: Archive, region: str, reference: str | None
+) -> tuple[Floats, str | None]:
+    labelled = [name for (name,) in archive.snapshot.rows("SELECT volume FROM labels")]
+    if reference and archive.scan(reference).name not in labelled:
+        raise UsageError(f"{reference} has no labels: add it with --labels")
+    if not reference and len(labelled) > 1:
+        raise UsageError(
+            f"name the atlas whose labels to use with --reference: {', '.join(labelled)}"
+        )
+    name = reference or next(iter(labelled), None)
+    label_map = (name and archive.label_map(name)) or labels.built_in()
+    chosen, side = label_map.find(region)
+    to_atlas = archive.scans[name].to_atlas if name else None
+    points = label_map.points(chosen)
+    return points if to_atlas is None else transform(to_atlas[:3], points), side
+
+
+def _reread(archive: Archive, entry: int) -> Grey:
+    """Read a stack from its source again, making sure that it is still the scan that was indexed."""
+    scan, grid = archive.scan_of[entry], archive.grid(entry)
+    fingerprint, frame = archive.snapshot.rows(
+        "SELECT fingerprint, frame FROM volumes WHERE volume = ?", [scan.name]
+    )[0]
+    for source in each_scan([scan.source]):
+        if (
+            not isinstance(source, InputError)
+            and (volume := read_volume(source, frame)).fingerprint == fingerprint
+        ):
+            placed = (
+                None
+                if volume.oriented and scan.side_known
+                else place(volume, placer(archive.method))
+            )
+            return (placed.volume if placed else volume).stack(grid.plane).pixels
+    raise InputError(scan.source, f"no longer holds the scan that was indexed as {scan.name}")
+
+
+def _side_unknown(label: str, side: str) -> InputError:
+    return InputError(
+        label, f"does not say which side is {side}: ask for the region without a side"
+    )

@@ -1,0 +1,136 @@
+"""Turning one scan into what an index keeps of it. Runs on any worker, and writes nothing."""
+
+from collections.abc import Set
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cbir.anatomy.mask import brain_centre
+from cbir.anatomy.placing import NO_WHOLE_BRAIN, place
+from cbir.archive import previews
+from cbir.arrays import Array, Floats
+from cbir.errors import NotAScanError
+from cbir.features.dense import Dense, placer
+from cbir.features.method import Features, Method
+from cbir.geometry import AXES, through
+from cbir.io.intensity import is_label_map
+from cbir.io.readers import Scan, read_volume
+from cbir.io.scan import Grid, Origin, Stack
+from cbir.matching.reference import pack_ids
+from cbir.options import Plane
+from cbir.similarity import sketch, tissue
+from cbir_indexes.segment import Entry
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedStack:
+    """A stack's geometry, its entry for the store, and columns for the table `slices`."""
+
+    grid: Grid
+    entry: Entry
+    slices: dict[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A scan ready to be written. It has no stacks if the index already holds those asked for."""
+
+    origin: Origin
+    fingerprint: str
+    name: str
+    side_known: bool = False
+    geometry_from: str = ""
+    files_plane: Plane | None = None
+    to_atlas: Floats | None = None
+    placed_confidently: bool = False
+    stacks: list[PreparedStack] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Ingest:
+    """The work on each scan. `known` holds the (fingerprint, plane) that need none.
+
+    No `planes` means each scan's acquired plane. `to_atlas` stands in for the affine that is
+    otherwise found.
+    """
+
+    method: Method
+    planes: tuple[Plane, ...] = ()
+    frame: int | None = None
+    known: Set[tuple[str, Plane]] = frozenset()
+    to_atlas: Floats | None = None
+
+    def __call__(self, scan: Scan) -> Prepared:
+        """Read, place and describe a scan."""
+        volume = read_volume(scan, self.frame)
+        fingerprint, name, label = volume.fingerprint, volume.name, volume.origin.label
+        if all(
+            (fingerprint, plane) in self.known for plane in self.planes or [volume.acquired_plane]
+        ):
+            return Prepared(volume.origin, fingerprint, name)
+        if not volume.voxels.any():
+            raise NotAScanError(label, "is blank")
+        if is_label_map(volume.voxels):
+            raise NotAScanError(label, "is a mask or a label map, not a scan")
+
+        dense = isinstance(self.method, Dense)
+        to_atlas, sampled, sure = self.to_atlas, {}, self.to_atlas is not None
+        if to_atlas is None and (placed := place(volume, placer(self.method))):
+            volume, to_atlas, sure = placed.volume, placed.to_atlas, placed.confident
+            sampled = {volume.acquired_plane: placed.features} if dense else {}
+        if dense and to_atlas is None:
+            raise NotAScanError(label, NO_WHOLE_BRAIN)
+        stacks = [
+            self._prepare(volume.stack(plane), to_atlas, sampled.get(plane, {}))
+            for plane in self.planes or [volume.acquired_plane]
+            if (fingerprint, plane) not in self.known
+        ]
+        files_plane = volume.plane_across(2) if volume.origin.files else None
+        geometry = volume.side_known, volume.geometry_from, files_plane, to_atlas, sure
+        return Prepared(volume.origin, fingerprint, name, *geometry, stacks)
+
+    def _prepare(
+        self, stack: Stack, to_atlas: Floats | None, ready: dict[int, Features]
+    ) -> PreparedStack:
+        grid, numbers = stack.grid, np.arange(len(stack))
+        levels_mm, poses = np.full(len(stack), np.nan), {}
+        if to_atlas is not None:
+            for k in range(len(stack)):
+                poses[k] = through(to_atlas, grid.pose(k))
+                if (centre := brain_centre(poses[k], np.array(grid.shape, float))) is not None:
+                    levels_mm[k] = poses[k][AXES[grid.plane][2]] @ centre
+        is_dense = isinstance(self.method, Dense)
+        wanted = numbers[~np.isnan(levels_mm)] if is_dense else numbers
+        described = {
+            k: ready.get(k) or self.method.describe(stack.slice(k)) for k in wanted.tolist()
+        }
+        found = {k: features for k, features in described.items() if len(features.points)}
+        if not found:
+            raise NotAScanError(
+                stack.volume.origin.label, f"has no {grid.plane} slice with features"
+            )
+
+        counts = np.array([len(found[k].points) if k in found else 0 for k in range(len(stack))])
+        slices: dict[str, Array] = {"slice": numbers, "descriptors": counts, "level_mm": levels_mm}
+        codes, lists = np.zeros((0, sketch.CODE_WIDTH), np.uint8), np.zeros(0, np.int64)
+        if is_dense:
+            framed = tissue.of_slices(list(found.values()), [poses[k] for k in found])
+            codes, lists = sketch.sketch(
+                framed.frames, framed.expected, framed.cover, 1.1 * grid.spacing_mm
+            )
+            table = np.full((len(tissue.FEATURES), len(stack)), np.nan, np.float32)
+            table[:, list(found)] = framed.features.T
+            slices |= dict(zip(tissue.FEATURES, table, strict=True))
+        entry = Entry(
+            vectors=np.concatenate([features.descriptors for features in found.values()]),
+            ids=pack_ids(
+                np.repeat(numbers, counts), np.concatenate([f.points for f in found.values()])
+            ),
+            codes=codes,
+            lists=lists,
+            blobs=[
+                previews.encode(described[k].image) if k in described else b""
+                for k in range(len(stack))
+            ],
+        )
+        return PreparedStack(grid, entry, slices)

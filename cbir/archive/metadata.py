@@ -1,0 +1,109 @@
+"""A user's table of patients or scans, and how its rows are joined to indexed volumes."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from cbir.archive.schema import hashed
+from cbir.errors import InputError
+from cbir.io.source import without_extensions
+from cbir.io.tables import Row, read_table
+
+FILE_COLUMNS = (
+    "file",
+    "filename",
+    "file_name",
+    "path",
+    "file_path",
+    "volume",
+    "scan",
+    "image",
+    "name",
+)
+PATIENT_COLUMNS = (
+    "subject", "subject_id", "participant", "participant_id", "patient", "patient_id", "patientid", "id",
+)  # fmt: skip
+_PRIVATE = re.compile(
+    r"name|birth|born|(^|_)(dob|d_o_b|bday|first|last|given|family|initials|mrn|ssn|nom|geb)(_|$)"
+    r"|prénom|nombre|apellido|geburt|geboorte|naam|naissance|nacimiento|nascita|cognome"
+    r"|address|phone|e_?mail"
+)
+_NAME_OF_A_THING = re.compile(
+    r"(scanner|site|sequence|protocol|series|study|group|cohort)_?name|birth_?weight"
+)
+_LIKE_A_NAME = re.compile(r"[^\W\d_]{2,}\.?[\s^,]+[^\W\d_]")
+_MISSING = {"", "n/a", "na", "nan", "null"}
+
+
+@dataclass(frozen=True)
+class Match:
+    """What the table says of one volume. `patient` is None if it names none."""
+
+    line: int
+    patient: str | None
+    values: dict[str, str]
+
+
+class Metadata:
+    """Rows keyed by file or, in a table with no column of files, by patient."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows = read_table(path, any_of=FILE_COLUMNS + PATIENT_COLUMNS)
+        columns = list(next(iter(self.rows.values()), {}))
+        self._patient_columns = [name for name in PATIENT_COLUMNS if name in columns]
+        files = [name for name in FILE_COLUMNS if name in columns]
+        keys = {*files[:1], *self._patient_columns}
+        self._file_column = files[0] if files else None
+        self.private = [
+            name for name in columns if _is_private(name) and name not in keys - {"name"}
+        ]
+        self.columns = [name for name in columns if name not in keys and name not in self.private]
+
+    def join(self, volumes: list[tuple[str, str, str | None, str]], salt: str) -> dict[str, Match]:
+        """Find the row of each (name, patient, hashed identity, source) that has one."""
+        by_key: dict[object, list[int]] = {}
+        for line, row in self.rows.items():
+            for key in self._keys(row, salt):
+                by_key.setdefault(key, []).append(line)
+        matches = {}
+        for name, patient, identity, source in volumes:
+            parts = _parts(source)
+            files = [parts[start:] for start in range(len(parts))]
+            for key in [*files[:-1], _parts(name), *files[-1:], identity, patient.casefold()]:
+                if lines := by_key.get(key):
+                    matches[name] = self._match(lines, name, identity, salt)
+                    break
+        return matches
+
+    def _keys(self, row: Row, salt: str) -> set[object]:
+        keys: set[object] = set()
+        if self._file_column and (file := row[self._file_column]):
+            keys |= {_parts(file), _parts(str((self.path.parent / file).resolve()))}
+            if self._file_column != "name":  # which may as well be the patient's
+                return keys
+        for value in filter(None, (row[name] for name in self._patient_columns)):
+            keys |= {value.casefold(), f"sub-{value.casefold()}", hashed(f"dicom:{value}", salt)}
+        return keys
+
+    def _match(self, lines: list[int], name: str, identity: str | None, salt: str) -> Match:
+        row = self.rows[lines[0]]
+        if other := next((line for line in lines if self.rows[line] != row), None):
+            raise InputError(
+                self.path, f"lines {lines[0]} and {other} are both of {name}, and differ"
+            )
+        ids = (row[column] for column in self._patient_columns)
+        patient = next((i for i in ids if i and hashed(f"dicom:{i}", salt) != identity), None)
+        if patient and _LIKE_A_NAME.search(patient):
+            patient = f"patient-{hashed(patient.casefold(), salt)[:10]}"
+        values = {key: row[key] for key in self.columns if row[key].casefold() not in _MISSING}
+        return Match(lines[0], patient, values)
+
+
+def _is_private(column: str) -> bool:
+    return bool(_PRIVATE.search(column)) and not _NAME_OF_A_THING.fullmatch(column)
+
+
+def _parts(path: str) -> tuple[str, ...]:
+    """Split a path written on any system, and drop its extensions."""
+    return PureWindowsPath(without_extensions(path)).parts

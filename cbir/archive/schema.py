@@ -1,0 +1,31 @@
+"""The tables that describe scans. docs/index-format.md explains each column."""
+
+import hashlib
+
+from cbir.similarity.tissue import FEATURES
+
+SCHEMA = f"""
+CREATE TABLE settings (method TEXT, preprocess TEXT, weights BLOB, weights_sha256 TEXT, salt TEXT);
+CREATE TABLE volumes (
+    volume TEXT, patient TEXT, identity TEXT, fingerprint TEXT, source TEXT, is_atlas BOOLEAN,
+    side_known BOOLEAN, geometry_from TEXT, placed_confidently BOOLEAN,
+    to_atlas DOUBLE[], files TEXT[], files_plane TEXT, frame INTEGER);
+CREATE TABLE stacks (
+    entry BIGINT, volume TEXT, plane TEXT, affine DOUBLE[], positions DOUBLE[], width INTEGER,
+    height INTEGER);
+CREATE TABLE slices (
+    entry BIGINT, slice INTEGER, descriptors INTEGER, level_mm FLOAT,
+    {", ".join(f"{name} FLOAT" for name in FEATURES)});
+CREATE TABLE metadata (volume TEXT, name TEXT, value TEXT);
+CREATE TABLE labels (volume TEXT, content BLOB);
+CREATE TABLE stamps (volume TEXT, stamp TEXT);
+"""
+BY_ENTRY = ("slices", "entries", "stacks")
+BY_VOLUME = ("metadata", "labels", "stamps", "volumes")
+
+
+def hashed(identity: str, salt: str) -> str:
+    """Return what an index stores in place of a patient's id."""
+    return hashlib.blake2b(
+        identity.encode(errors="replace"), digest_size=8, key=salt.encode()
+    ).hexdigest()

@@ -1,0 +1,57 @@
+"""The main job from end to end, on the real heads that ship with the package."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cbir.data import ATLAS, COLIN27, ITK_HEAD
+from cbir.drawing import encode
+from cbir.errors import saving
+from cbir.features.resampling import View
+from cbir.hits import SearchResult
+from cbir.index import Index
+from cbir.io.readers import read_volume
+from cbir.locating import locate
+from cbir.location import Location
+from cbir.options import Plane
+from cbir.progress import Progress, silent
+from cbir.searching import search
+
+SAMPLES: dict[str, tuple[Path, Plane, int]] = {
+    "axial": (COLIN27, "axial", 82),
+    "coronal": (ITK_HEAD, "coronal", 33),
+    "sagittal": (COLIN27, "sagittal", 68),
+}
+
+
+@dataclass(frozen=True)
+class Demo:
+    """What the demo found, and the picture that it drew."""
+
+    location: Location
+    result: SearchResult
+    picture: Path
+
+
+def sample_png(name: str) -> bytes:
+    """Return one of `SAMPLES` as a converter would export it: upright, and with no header."""
+    path, plane, number = SAMPLES[name]
+    image = read_volume(path).stack(plane).slice(number)
+    assert image.pixel_mm is not None
+    view = View.of(image.pixels).resized(np.asarray(image.pixel_mm)).turned(image.to_upright)
+    return encode(view.pixels, ".png")
+
+
+def run(folder: Path, progress: Progress = silent) -> Demo:
+    """Index two heads in `folder`, then locate and search for a slice of a third."""
+    from cbir.plots import plot
+
+    query, picture = folder / "slice.png", folder / "demo.png"
+    with saving(query):
+        query.write_bytes(sample_png("axial"))
+    index = Index(folder / "index")
+    index.add([ITK_HEAD, ATLAS], planes="axial", progress=progress)
+    location, result = locate(query), search(query, index)
+    plot([location, result], picture)
+    return Demo(location, result, picture)

@@ -1,0 +1,1 @@
+"""Offline evaluation of any method: robustness, localisation and retrieval."""

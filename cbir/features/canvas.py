@@ -1,0 +1,83 @@
+"""Putting a slice on the network's canvas: upright, at 2 mm, with the head in the middle."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbir.arrays import Floats
+from cbir.features.cells import CANVAS_PIXELS, CELL_PIXELS, PIXEL_MM
+from cbir.features.head import head_box
+from cbir.features.resampling import View, rotation
+from cbir.geometry import about, transform
+from cbir.io.scan import Slice
+
+HEAD_SIZES_MM = (195, 150, 240, 115)  # tried in turn when the pixel size is unknown
+THUMBNAIL_PIXELS = 160
+CROWN_MM = 98  # from the top of the head to the middle of the canvas, at most
+TURNS_DEG = (0, 180, 90, 270)
+_MIDDLE = np.full(2, CANVAS_PIXELS / 2)
+_SIZE = (CANVAS_PIXELS, CANVAS_PIXELS)
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A guess at how a picture lies: its pixel size, and the 2x2 turn that stands it upright.
+
+    Only a sagittal slice may be read `mirrored`: any other looks as plausible either way.
+    """
+
+    pixel_mm: Floats
+    turn: Floats
+    mirrored: bool = False
+
+
+class Easel:
+    """Draws one slice under any reading."""
+
+    def __init__(self, image: Slice) -> None:
+        self._image = image
+        self._original = View.of(image.pixels)
+        self._shrunk: dict[bytes, View] = {}
+        pixel_mm = image.pixel_mm
+        if pixel_mm is None:
+            pixel_mm = np.full(2, PIXEL_MM * THUMBNAIL_PIXELS / image.size.max())
+        thumbnail = self._at_canvas_scale(pixel_mm)
+        box = head_box(thumbnail.pixels)
+        self._box = None if box is None else transform(thumbnail.to_original[:2], box)
+
+    def readings(self) -> Iterator[Reading]:
+        """Yield the readings that what is known of the slice allows, likeliest first."""
+        image = self._image
+        if self._box is None:
+            return
+        extent = (self._box[1] - self._box[0]).max() + 1
+        guesses = [np.full(2, size_mm / extent) for size_mm in HEAD_SIZES_MM]
+        is_loose = image.axes is None
+        mirrors = (1, -1) if is_loose and image.plane in (None, "sagittal") else (1,)
+        for pixel_mm in guesses if image.pixel_mm is None else [image.pixel_mm]:
+            for mirror in mirrors:
+                for degrees in TURNS_DEG if is_loose else (0,):
+                    turn = np.diag([mirror, 1]) @ rotation(degrees) @ image.to_upright
+                    yield Reading(pixel_mm, turn, mirrored=mirror < 0)
+
+    def draw(self, reading: Reading, centre: Floats | None = None) -> View:
+        """Return the canvas around a pixel of the slice, by default the middle of the head."""
+        shrunk = self._at_canvas_scale(reading.pixel_mm)
+        to_upright = np.linalg.inv(shrunk.to_original @ about(reading.turn.T, *np.zeros((2, 2))))
+        if centre is None:
+            assert self._box is not None
+            box = transform(to_upright[:2], self._box)
+            middle = np.minimum(box.mean(0), [np.inf, box[:, 1].min() + CROWN_MM / PIXEL_MM])
+        else:
+            middle = transform(to_upright[:2], centre)
+        # Whole cells from the middle of the picture: no blur, and one lattice for a whole stack.
+        anchor = np.floor(reading.turn @ (shrunk.size - 1) / 2 + 1e-6)
+        middle = anchor + np.rint((middle - anchor) / CELL_PIXELS + 1e-6) * CELL_PIXELS
+        return shrunk.warped(about(reading.turn.T, _MIDDLE, reading.turn.T @ middle), _SIZE)
+
+    def _at_canvas_scale(self, pixel_mm: Floats) -> View:
+        key = pixel_mm.tobytes()
+        if key not in self._shrunk:
+            self._shrunk[key] = self._original.resized(pixel_mm / PIXEL_MM)
+        return self._shrunk[key]

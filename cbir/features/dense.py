@@ -1,0 +1,148 @@
+"""The default method: a learned descriptor every 8 mm, which knows its place in the brain."""
+
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import onnxruntime
+
+from cbir.anatomy.mask import in_brain
+from cbir.arrays import Floats
+from cbir.data import WEIGHTS
+from cbir.errors import InputError, UsageError, reading
+from cbir.features import cells
+from cbir.features.canvas import Easel, Reading
+from cbir.features.method import Features, Method, Placement, Votes
+from cbir.features.resampling import View
+from cbir.geometry import AXES, homogeneous, nearest_rotation, plane_of
+from cbir.io.scan import Slice
+from cbir.matching import confidence, dense
+from cbir.matching.confidence import Evidence, chance
+from cbir.matching.pose import fit_affine
+from cbir.matching.reference import Reference
+from cbir.options import Hemisphere
+from cbir_indexes.flat import Kind
+
+MIN_CELLS = 5
+SURE = 0.9  # no further reading is tried after one this good
+PROMISING = 0.02  # a reading this good is worth correcting
+SLACK = 0.15  # of scale and turn, in radians: the network takes this much in its stride
+_CENTRES = homogeneous(cells.CELL_CENTRES)
+
+
+class Dense:
+    """Runs the network on ONNX Runtime, one thread to a slice."""
+
+    name: ClassVar[str] = "dense"
+    kind: Kind = "bytes"
+
+    def __init__(self, preprocess: str = "", weights: bytes | None = None) -> None:
+        if preprocess.lower() not in ("", "none"):
+            raise UsageError("the method dense takes no preprocessing: choose another --method")
+        self.preprocess = ""
+        self.weights: bytes | None = WEIGHTS.read_bytes() if weights is None else weights
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ("", self.weights)
+
+    @cached_property
+    def session(self) -> Any:
+        """The network, loaded on first use."""
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        with reading("the weights"):
+            session = onnxruntime.InferenceSession(self.weights, options, ["CPUExecutionProvider"])
+        if [output.name for output in session.get_outputs()] != ["cells"]:
+            raise InputError("the weights", "were not made by `cbir train`")
+        return session
+
+    def describe(self, image: Slice) -> Features:
+        """Try readings of the slice, likeliest first, until one is sure; keep the best."""
+        best = self.best_reading(image)
+        if best and best.placement:
+            is_brain = chance(confidence.IS_BRAIN, best.placement.evidence)
+            if is_brain > confidence.LOCATED_ABOVE:
+                return best
+        nothing = np.zeros((0, cells.LOOK.stop), np.uint8)
+        return Features(image, image.plane or "axial", np.zeros((0, 2)), nothing)
+
+    def best_reading(self, image: Slice) -> Features | None:
+        """Return the features under the best reading, however poor that is."""
+        easel, best = Easel(image), None
+        for guess in easel.readings():
+            found = self._read(image, easel.draw(guess), guess)
+            if found and found.placement and found.placement.chance > PROMISING:
+                better, centre = _corrected(guess, found.placement.pose)
+                if _differ(guess, better) or found.placement.chance < SURE:
+                    again = self._read(image, easel.draw(better, centre), better)
+                    found = max(found, again, key=_chance)
+            best = max(best, found, key=_chance)
+            if _chance(best) > SURE:
+                break
+        return best
+
+    def vote(self, query: Features, reference: Reference, hemisphere: Hemisphere | None) -> Votes:
+        """Fit a pose to the matches, and let each vote for the level that it implies."""
+        return dense.vote(query, reference, hemisphere)
+
+    def _read(self, image: Slice, canvas: View, guess: Reading) -> Features | None:
+        pixels = canvas.pixels[None, None] * np.float32(1 / 255)
+        answer = self.session.run(None, {"canvas": pixels})[0].reshape(cells.CHANNELS, -1)
+        points = _CENTRES @ canvas.to_original[:2].T
+        in_picture = ((points > -0.5) & (points < image.size - 0.5)).all(1)
+        is_brain = (answer[cells.BRAIN] > 0) & in_picture
+        if (count := np.count_nonzero(is_brain)) < MIN_CELLS:
+            return None
+        chosen = answer[:, is_brain].T
+        trust = np.exp(-2 * chosen[:, cells.DOUBT].clip(-2, 5), dtype=float)
+        fit = fit_affine(cells.CELL_CENTRES[is_brain], chosen[:, cells.PLACE], trust)
+        plane = plane_of(fit.matrix)
+        stretch = np.linalg.svd(fit.matrix[:, :2], compute_uv=False) / cells.PIXEL_MM
+        is_ruled_out = image.plane not in (None, plane) or (guess.mirrored and plane != "sagittal")
+        if is_ruled_out or stretch[1] < 0.2:
+            return None
+        expected = in_brain(fit.matrix @ _CENTRES.T) & in_picture
+        evidence = Evidence(
+            log_cells=np.log(count),
+            doubt=float(chosen[:, cells.DOUBT].mean()),
+            log_spread=np.log(fit.spread_mm + 0.5),
+            misfit=1 - 2 * np.count_nonzero(expected & is_brain) / (expected.sum() + count),
+            distortion=np.log(stretch[0] / stretch[1]),
+            rescaling=abs(np.log(stretch.mean() / cells.HEAD_SCALE)),
+        )
+        pose = fit.matrix @ np.linalg.inv(canvas.to_original)
+        placement = Placement(pose, trust, evidence, chance(confidence.IS_WITHIN_5_MM, evidence))
+        return Features(image, plane, points[is_brain], cells.encode(chosen), placement)
+
+
+@cache
+def shipped() -> Dense:
+    """Return the method with the weights that ship."""
+    return Dense()
+
+
+def placer(method: Method) -> Dense:
+    """Return what places whole volumes in the atlas on behalf of a method."""
+    return method if isinstance(method, Dense) else shipped()
+
+
+def _chance(features: Features | None) -> float:
+    return features.placement.chance if features and features.placement else -1
+
+
+def _corrected(guess: Reading, pose: Floats) -> tuple[Reading, Floats]:
+    """Return the reading and the centre that a pose found under `guess` says would be right."""
+    along = list(AXES[plane_of(pose)][:2])
+    to_upright = -pose[along, :2] / guess.pixel_mm
+    scale = np.sqrt(abs(np.linalg.det(to_upright))) / cells.HEAD_SCALE
+    centre = np.linalg.solve(pose[along, :2], np.array([0, -15, 0])[along] - pose[along, 2])
+    return replace(
+        guess, pixel_mm=guess.pixel_mm * scale, turn=nearest_rotation(to_upright)
+    ), centre
+
+
+def _differ(first: Reading, second: Reading) -> bool:
+    rescaling = abs(np.log(second.pixel_mm[0] / first.pixel_mm[0]))
+    return bool(max(rescaling, np.abs(first.turn - second.turn).max()) > SLACK)

@@ -1,0 +1,122 @@
+"""Matching dense descriptors with a reference's, and the pose and the votes that follow."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbir.anatomy.mask import brain_centre
+from cbir.arrays import Floats, Grey, Ints
+from cbir.features import cells
+from cbir.features.method import Features, Votes
+from cbir.geometry import mirrored, through, transform
+from cbir.matching.confidence import CONFIDENT_ABOVE
+from cbir.matching.pose import Fit, fit_affine
+from cbir.matching.reference import Reference
+from cbir.matching.series import level_votes, series
+from cbir.options import Hemisphere
+from cbir_indexes.lists import InvertedLists
+
+CUBE_MM = 16  # a descriptor is compared with those that state a place in the same cube
+SAME_HEAD_DISTANCE = 14.0  # between descriptors, in their own units
+STRANGER_SHARE = 0.25
+OTHER_SIDE_MARGIN = 0.15
+MIN_MATCHED_SHARE = 0.25
+_CUBES = (256 // CUBE_MM,) * 3
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """The query's `rows` that found a match, and where each lies in the reference's RAS space.
+
+    `sameness` is near 1 for a match that shows the very same tissue, and near 0 for a stranger's.
+    """
+
+    rows: Ints
+    targets: Floats
+    sameness: Floats
+
+
+def match(descriptors: Grey, reference: Reference, side: int) -> Matches:
+    """Find each descriptor's nearest in FAISS. `side` is -1 for a left sagittal slice, else 1.
+
+    A match lies up to a cell away from the point that it stands for, and the places that the two
+    descriptors state say how far. Its own error of place is carried over as far as it is alike:
+    the same tissue is misplaced in the same way, and a stranger's only in part.
+    """
+    assert reference.to_atlas is not None
+    found, squares = _lists(reference).nearest(descriptors, _list_numbers(descriptors, side < 0))
+    rows = np.flatnonzero(found >= 0)
+    found, unfold = found[rows], np.array([side, 1, 1])
+    from_atlas = np.linalg.inv(reference.to_atlas)[:3]
+    ours = transform(from_atlas, cells.place_of(descriptors[rows]) * unfold)
+    theirs = transform(from_atlas, cells.place_of(reference.descriptors[found]) * unfold)
+    sameness = np.exp(squares[rows] / -(SAME_HEAD_DISTANCE**2))
+    share = STRANGER_SHARE + (1 - STRANGER_SHARE) * sameness
+    return Matches(rows, ours + share[:, None] * (reference.world_points(found) - theirs), sameness)
+
+
+def vote(query: Features, reference: Reference, hemisphere: Hemisphere | None) -> Votes:
+    """Return the tilt-corrected votes of a query, and its pose in the reference."""
+    if query.placement is None or reference.to_atlas is None:
+        return no_votes(reference)
+    side, matches = _match_either_side(query, reference, hemisphere)
+    if len(matches.rows) < max(3, MIN_MATCHED_SHARE * len(query.points)):
+        return no_votes(reference)
+    atlas_pose = query.placement.pose if side > 0 else mirrored(query.placement.pose)
+    prior = through(np.linalg.inv(reference.to_atlas), atlas_pose)[:, :2]
+    weights = query.placement.weights[matches.rows]
+    stiffness = 10 / np.sum(prior**2)  # (2 mm)^2, in pixels
+    fit = fit_affine(query.points[matches.rows], matches.targets, weights, prior, stiffness)
+    centre = brain_centre(through(reference.to_atlas, fit.matrix), query.image.size)
+    centre = np.append(query.points.mean(0), 1) if centre is None else centre
+    return votes_at(fit.matrix, centre, fit, reference, query.placement.chance > CONFIDENT_ABOVE)
+
+
+def votes_at(pose: Floats, centre: Floats, fit: Fit, reference: Reference, sure: bool) -> Votes:
+    """Let each match of a fit vote for the level that it implies at the `centre` of a slice."""
+    to_height = reference.grid.inverse[2] * reference.grid.spacing_mm
+    height_mm, heights_mm = to_height @ np.append(pose @ centre, 1), reference.heights_mm
+    gap_mm = np.abs(heights_mm - height_mm).min()
+    if gap_mm > reference.grid.spacing_mm + 3:
+        return no_votes(reference)
+    weights = fit.weights * (len(fit.weights) / fit.weights.sum())
+    votes = level_votes(height_mm + fit.residuals @ to_height[:3], weights, heights_mm)
+    is_covered = gap_mm <= max(reference.grid.spacing_mm, 3)
+    return Votes(series(votes, heights_mm), bool(sure and is_covered), pose, centre)
+
+
+def no_votes(reference: Reference) -> Votes:
+    """Return the answer of a query that matches nothing."""
+    return Votes(series(np.zeros(len(reference.grid)), reference.heights_mm), confident=False)
+
+
+def _match_either_side(
+    query: Features, reference: Reference, hemisphere: Hemisphere | None
+) -> tuple[int, Matches]:
+    """Without a hemisphere, keep to the right, unless the left shows the very same tissue."""
+    side = -1 if query.plane == "sagittal" and hemisphere == "left" else 1
+    matches = match(query.descriptors, reference, side)
+    if query.plane == "sagittal" and hemisphere is None:
+        left = match(query.descriptors, reference, -1)
+        gain = (left.sameness.sum() - matches.sameness.sum()) / len(query.points)
+        if gain > OTHER_SIDE_MARGIN or len(left.rows) > 2 * len(matches.rows):
+            return -1, left
+    return side, matches
+
+
+def _list_numbers(descriptors: Grey, is_left: bool | np.ndarray) -> Ints:
+    cubes = np.ravel_multi_index(tuple((descriptors[:, cells.PLACE] // CUBE_MM).T), _CUBES)
+    numbers: Ints = 2 * cubes + is_left
+    return numbers
+
+
+def _lists(reference: Reference) -> InvertedLists:
+    if "lists" not in reference.memo:
+        descriptors = reference.descriptors
+        is_sagittal = reference.grid.plane == "sagittal"
+        is_left = (reference.from_midline_mm < 0)[reference.slices] if is_sagittal else False
+        lists = InvertedLists.empty(descriptors.shape[1], 2 * int(np.prod(_CUBES)))
+        lists.add(descriptors, _list_numbers(descriptors, is_left), np.arange(len(descriptors)))
+        reference.memo["lists"] = lists
+    found: InvertedLists = reference.memo["lists"]
+    return found

@@ -1,0 +1,99 @@
+"""A stored stack, as matching sees it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cbir.anatomy.mask import MIDDLE_MM, brain_centre
+from cbir.arrays import Array, Bools, Floats, Ints
+from cbir.geometry import through, transform
+from cbir.io.scan import Grid
+from cbir.options import Hemisphere
+
+SUBPIXELS = 16
+
+
+def pack_ids(slices: Ints, points: Floats) -> Array:
+    """Put each descriptor's column, row and slice into 16 bits each of its 64-bit id."""
+    fields = np.zeros((len(points), 4), "<u2")
+    fields[:, :2] = np.rint((points + 0.5) * SUBPIXELS).clip(0, 0xFFFF)
+    fields[:, 2] = slices
+    return fields.view("<i8")[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The descriptors of one volume in one plane, in the order of its slices.
+
+    `to_atlas` is None if no brain was found in the volume, which only a count method allows.
+    """
+
+    grid: Grid
+    to_atlas: Floats | None
+    descriptors: Array = field(repr=False)
+    ids: Array = field(repr=False)
+    memo: dict[str, Any] = field(default_factory=dict, repr=False)  # a method's own search aids
+
+    @property
+    def slices(self) -> Ints:
+        """The slice of each descriptor."""
+        numbers: Ints = self.ids.view("<u2")[2::4]
+        return numbers
+
+    def voxels(self, rows: slice | Ints) -> Floats:
+        """Return the (n, 3) column, row and position of some descriptors."""
+        fields = self.ids[rows].view("<u2").reshape(-1, 4).T
+        voxels = np.empty((3, fields.shape[1]), np.float32)
+        voxels[:2] = fields[:2] * np.float32(1 / SUBPIXELS) - np.float32(0.5)
+        voxels[2] = self.grid.positions[fields[2]]
+        return voxels.T
+
+    def points(self, rows: slice | Ints) -> Floats:
+        """Return the (n, 2) column and row of some descriptors."""
+        return self.voxels(rows)[:, :2]
+
+    def world_points(self, rows: slice | Ints) -> Floats:
+        """Return the (n, 3) RAS positions of some descriptors."""
+        return transform(self.grid.affine[:3], self.voxels(rows))
+
+    @cached_property
+    def starts(self) -> Ints:
+        """The first row of each slice, and then the number of rows."""
+        return np.searchsorted(self.slices, np.arange(len(self.grid) + 1, dtype=np.uint16))
+
+    def rows(self, number: int) -> slice:
+        """Return the rows of one slice."""
+        return slice(*self.starts[number : number + 2].tolist())
+
+    @cached_property
+    def heights_mm(self) -> Floats:
+        """How far each slice is from the first."""
+        return self.grid.positions * self.grid.spacing_mm
+
+    def atlas_pose(self, number: int) -> Floats | None:
+        """Return a slice's pose in the atlas."""
+        return None if self.to_atlas is None else through(self.to_atlas, self.grid.pose(number))
+
+    def centre(self, number: int) -> Floats:
+        """Return the (column, row, 1) of the middle of a slice's brain, or else of the slice."""
+        size, pose = np.array(self.grid.shape, float), self.atlas_pose(number)
+        centre = None if pose is None else brain_centre(pose, size)
+        return np.append((size - 1) / 2, 1) if centre is None else centre
+
+    @cached_property
+    def from_midline_mm(self) -> Floats:
+        """How far to the right of the middle of the brain each sagittal slice lies."""
+        if self.to_atlas is None:
+            return self.grid.right_of_mm(self.grid.positions.mean())
+        return self.grid.right_of_mm(
+            self.grid.position_of(np.linalg.solve(self.to_atlas, MIDDLE_MM))
+        )
+
+    def eligible(self, hemisphere: Hemisphere | None) -> Bools:
+        """Tell which slices a query of this hemisphere may match. The midline is in both."""
+        if hemisphere is None or self.grid.plane != "sagittal":
+            return np.ones(len(self.grid), bool)
+        sign = -1 if hemisphere == "left" else 1
+        return sign * self.from_midline_mm > -self.grid.spacing_mm

@@ -1,0 +1,1 @@
+"""How alike two slices are, beyond being at the same level."""

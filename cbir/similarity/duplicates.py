@@ -1,0 +1,90 @@
+"""Finding scans that are probably of one person, by the pattern of their folds."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from cbir.archive.archive import Archive
+from cbir.errors import UsageError
+from cbir.features.dense import Dense
+from cbir.geometry import AXES
+from cbir.index import IndexLike, open_index
+from cbir.parallel import each
+from cbir.progress import Progress, silent
+from cbir.similarity import by_anatomy
+from cbir.similarity.candidates import Candidates
+from cbir.similarity.likeness import Probe, likeness
+
+LEVELS_MM = {
+    "axial": (-8, 8, 22, 36, 50),
+    "coronal": (-66, -44, -20, 4, 28),
+    "sagittal": (-40, -20, 20, 40),
+}
+SUSPECTS = 3  # for each probe
+SAME_PERSON = 0.8
+
+
+@dataclass(frozen=True)
+class Duplicate:
+    """Two volumes, filed under different patients, and how alike they are from 0 to 1."""
+
+    a: str
+    b: str
+    score: float
+
+
+def duplicates(
+    index: IndexLike, *, threshold: float = SAME_PERSON, progress: Progress = silent
+) -> list[Duplicate]:
+    """List the pairs that are probably one person, likeliest first.
+
+    Two scans are compared only if they are indexed in a common plane.
+    """
+    archive = open_index(index).archive
+    if archive.method_name != Dense.name:
+        raise UsageError("finding duplicates needs an index of the default method")
+    entries = [entry for entry, scan in archive.scan_of.items() if not scan.is_atlas]
+    best: dict[tuple[str, ...], float] = {}
+    for found in progress(each(partial(_suspects, archive), entries), len(entries), "Comparing"):
+        assert isinstance(found, dict)
+        for pair, score in found.items():
+            best[pair] = max(score, best.get(pair, 0))
+    pairs = (Duplicate(a, b, score) for (a, b), score in best.items() if score > threshold)
+    return sorted(pairs, key=lambda pair: -pair.score)
+
+
+def _suspects(archive: Archive, entry: int) -> dict[tuple[str, ...], float]:
+    """Search with a few slices of a stack, and score whoever comes up on all of them."""
+    scan, plane = archive.scan_of[entry], archive.grid(entry).plane
+    candidates = Candidates.of(archive, plane, None, None, [scan.patient])
+    probes, suspects = _probes(archive, entry), set()
+    for probe in probes[1::2] or probes:
+        scored = sorted(by_anatomy.rank([probe], candidates, SUSPECTS), key=lambda s: -s.score)
+        suspects |= {found.entry for found in scored[: 3 * SUSPECTS]}
+    scores = {}
+    for other in suspects:
+        found = [
+            like.sameness for probe in probes if (like := likeness(probe, archive.reference(other)))
+        ]
+        if len(found) >= 2:
+            scores[tuple(sorted([scan.name, archive.scan_of[other].name]))] = float(np.mean(found))
+    return scores
+
+
+def _probes(archive: Archive, entry: int) -> list[Probe]:
+    reference = archive.reference(entry)
+    poses = {
+        k: pose
+        for k in np.unique(reference.slices).tolist()
+        if (pose := reference.atlas_pose(k)) is not None
+    }
+    middle = reference.centre(list(poses)[len(poses) // 2])
+    levels_mm = np.array([pose[AXES[reference.grid.plane][2]] @ middle for pose in poses.values()])
+    numbers = {
+        list(poses)[np.abs(levels_mm - level).argmin()] for level in LEVELS_MM[reference.grid.plane]
+    }
+    rows = {k: reference.rows(k) for k in sorted(numbers)}
+    return [
+        Probe.of(poses[k], reference.points(r), reference.descriptors[r]) for k, r in rows.items()
+    ]

@@ -1,0 +1,5 @@
+"""`python -m cbir_cli`."""
+
+from cbir_cli.main import main
+
+main()

@@ -1,0 +1,61 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from cbir.options import DEFAULT_METHOD, SURVEY_METHODS
+
+if TYPE_CHECKING:
+    from cbir import Cluster
+
+PLANES = "axial|coronal|sagittal"
+METHODS = ", ".join([f"{DEFAULT_METHOD} (the default)", *SURVEY_METHODS])
+
+Queries = Annotated[
+    list[str], Argument(metavar="QUERY...", help="Pictures, DICOM files or folders, or volumes.")
+]
+IndexPath = Annotated[Path, Argument(metavar="INDEX", help="The folder of the index.")]
+Method = Annotated[str | None, Option(metavar="NAME", help=f"{METHODS}, or a plug-in.")]
+Preprocess = Annotated[
+    str | None,
+    Option(
+        metavar="STEPS",
+        help="For the survey's methods, any of: r turn upright, s scale, b remove the skull, e equalise.",
+    ),
+]
+Weights = Annotated[
+    Path | None, Option(metavar="FILE", help="Weights from `cbir train`, or HardNet's.")
+]
+Plane = Annotated[str | None, Option(metavar=PLANES, help="The plane of the slices.")]
+PixelSize = Annotated[float | None, Option(metavar="MM", help="Of a picture with no header.")]
+Hemisphere = Annotated[str | None, Option(metavar="left|right", help="Of a sagittal slice.")]
+Convention = Annotated[
+    str | None,
+    Option(
+        metavar="radiological|neurological",
+        help="Whether the patient's left is on the right or on the left of a picture with no header.",
+    ),
+]
+SliceNumber = Annotated[
+    int | None, Option("--slice", metavar="N", help="One slice of a volume, from 0.")
+]
+Frame = Annotated[int | None, Option(metavar="N", help="One volume of a 4-D series, from 0.")]
+Where = Annotated[
+    str | None, Option(metavar="CONDITION", help='As in "age > 60 and csf_share > 0.2".')
+]
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw the result (PNG, PDF or SVG).")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")]
+Insecure = Annotated[
+    bool, Option("--insecure", help="Allow a scheduler on another machine without TLS.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
+Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
+
+
+def cluster(scheduler: str | None, insecure: bool) -> "Cluster | None":
+    """Return the cluster that `--scheduler` names."""
+    from cbir.parallel import Cluster
+
+    return None if scheduler is None else Cluster(scheduler, insecure)

@@ -1,0 +1,247 @@
+"""`cbir locate` and `cbir search`."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from typer import Option
+
+import cbir
+from cbir.options import DISTANCES, MEASURES, RANKINGS
+from cbir_cli import options as o
+from cbir_cli.output import Output, Row, plain, say, table
+
+T = TypeVar("T")
+REGIONS_SHOWN = 8
+
+
+def locate(
+    queries: o.Queries,
+    index: Annotated[
+        Path | None, Option(metavar="FOLDER", help="By default, the built-in atlas.")
+    ] = None,
+    reference: Annotated[
+        str | None, Option(metavar="NAME", help="A volume of the index; by default its atlas.")
+    ] = None,
+    method: o.Method = None,
+    preprocess: o.Preprocess = None,
+    weights: o.Weights = None,
+    plane: o.Plane = None,
+    pixel_size: o.PixelSize = None,
+    hemisphere: o.Hemisphere = None,
+    convention: o.Convention = None,
+    number: o.SliceNumber = None,
+    frame: o.Frame = None,
+    plot: o.Plot = None,
+    tissue: Annotated[bool, Option("--tissue", help="Add the tissue map to the plot.")] = False,
+    scheduler: o.Scheduler = None,
+    insecure: o.Insecure = False,
+    as_json: o.Json = False,
+    as_csv: o.Csv = False,
+) -> None:
+    """Say where in the brain each slice lies. A volume is located as a stack."""
+    output = Output(as_json, as_csv)
+    if tissue and not plot:
+        raise cbir.UsageError("--tissue goes with --plot")
+    results = cbir.locate_all(
+        queries,
+        index,
+        cluster=o.cluster(scheduler, insecure),
+        reference=reference,
+        method=method,
+        preprocess=preprocess,
+        weights=weights,
+        **hints(plane, pixel_size, hemisphere, convention, number, frame),
+    )
+    stacks, drawn = output.successes(results, len(queries), "Locating"), list[cbir.Location]()
+    locations = _kept(
+        (found for stack in stacks for found in stack.locations), drawn if plot else None
+    )
+    output.emit((found.to_dict() for found in locations), show_locations)
+    if plot and drawn:
+        worth_drawing = [
+            found for found in drawn if found.slice is not None or found.image.number is None
+        ]
+        cbir.plot(worth_drawing or drawn, plot, tissue=tissue)
+        say(f"Wrote {plot}")
+    output.finish()
+
+
+def search(
+    queries: o.Queries,
+    index: Annotated[Path, Option(metavar="FOLDER", help="The index to search.")],
+    top: Annotated[int, Option(metavar="K", help="How many hits.")] = 10,
+    where: o.Where = None,
+    region: Annotated[
+        str | None, Option(metavar="NAME", help="Only this part of the query votes.")
+    ] = None,
+    like: Annotated[
+        list[str] | None, Option(metavar="VOLUME", help="More like this earlier hit. Repeatable.")
+    ] = None,
+    unlike: Annotated[
+        list[str] | None, Option(metavar="VOLUME", help="Fewer like this one. Repeatable.")
+    ] = None,
+    patient: Annotated[
+        str | None, Option(metavar="ID", help="Whose the query is, if its file does not say.")
+    ] = None,
+    own_patient: Annotated[
+        bool, Option("--own-patient", help="Let the query's own patient be a hit.")
+    ] = False,
+    every_scan: Annotated[
+        bool, Option("--every-scan", help="A hit for each scan, not each patient.")
+    ] = False,
+    exhaustive: Annotated[
+        bool, Option("--exhaustive", help="Let every scan vote, with no shortlist.")
+    ] = False,
+    rank: Annotated[
+        str,
+        Option(
+            metavar="|".join(RANKINGS), help="By local appearance, or by stored tissue features."
+        ),
+    ] = "anatomy",
+    distance: Annotated[
+        str, Option(metavar="NAME", help=f"For --rank tissue: {', '.join(DISTANCES)}.")
+    ] = "manhattan",
+    reduce: Annotated[
+        str | None, Option(metavar="pca:N|random:N", help="For --rank tissue.")
+    ] = None,
+    rerank: Annotated[
+        str | None,
+        Option(
+            metavar="MEASURE", help=f"Align the best hits and reorder them: {', '.join(MEASURES)}."
+        ),
+    ] = None,
+    plane: o.Plane = None,
+    pixel_size: o.PixelSize = None,
+    hemisphere: o.Hemisphere = None,
+    convention: o.Convention = None,
+    number: o.SliceNumber = None,
+    frame: o.Frame = None,
+    plot: o.Plot = None,
+    scheduler: o.Scheduler = None,
+    insecure: o.Insecure = False,
+    as_json: o.Json = False,
+    as_csv: o.Csv = False,
+) -> None:
+    """Find the slices of other patients that are most like each query."""
+    output = Output(as_json, as_csv)
+    results = cbir.search_all(
+        queries,
+        index,
+        cluster=o.cluster(scheduler, insecure),
+        top=top,
+        where=where,
+        region=region,
+        like=like or (),
+        unlike=unlike or (),
+        patient=patient,
+        own_patient=own_patient,
+        every_scan=every_scan,
+        exhaustive=exhaustive,
+        rank=rank,
+        distance=distance,
+        reduce=reduce,
+        rerank=rerank,
+        **hints(plane, pixel_size, hemisphere, convention, number, frame),
+    )
+    drawn = list[cbir.SearchResult]()
+    found = _kept(output.successes(results, len(queries), "Searching"), drawn if plot else None)
+    output.emit((result.to_dict() for result in found), show_hits, hit_rows)
+    if plot and drawn:
+        cbir.plot(drawn, plot)
+        say(f"Wrote {plot}")
+    output.finish()
+
+
+def hints(*values: object) -> Any:
+    """Name the options that describe a query. The library checks them."""
+    names = "plane", "pixel_size_mm", "hemisphere", "convention", "slice", "frame"
+    return dict(zip(names, values, strict=True))
+
+
+def _kept(results: Iterable[T], keep: list[T] | None) -> Iterator[T]:
+    for result in results:
+        if keep is not None:
+            keep.append(result)
+        yield result
+
+
+def show_locations(records: list[Row]) -> None:
+    """Print locations for people. A single one also gets its regions."""
+    table([_location_row(record) for record in records])
+    if len(records) == 1 and (regions := records[0]["regions"]):
+        more = f" and {len(regions) - REGIONS_SHOWN} more" * (len(regions) > REGIONS_SHOWN)
+        print(plain(f"Regions: {', '.join(regions[:REGIONS_SHOWN])}{more}"))
+    if any(record["slice"] is not None and not record["side_known"] for record in records):
+        say("The side is unknown: --convention or --hemisphere settles it for a picture.")
+
+
+def _location_row(found: Row) -> Row:
+    row = {"query": found["query"], "its slice": found["query_slice"], "answer": found["status"]}
+    if found["slice"] is None:
+        return row | {"answer": f"not located: {found['reason']}"}
+    unsigned = found["plane"] == "sagittal" and not found["side_known"]
+    has_pose = found["pose"] is not None
+    return row | {
+        "plane": found["plane"],
+        "level": f"±{abs(found['level_mm']):.1f} mm"
+        if unsigned
+        else f"{found['level_mm']:+.1f} mm",
+        "match": f"{found['reference']}:{found['slice']}",
+        "SNR": f"{found['snr']:.1f}",
+        "tilt": f"{found['tilt_deg']:.0f}°" if has_pose else None,
+        "turn": f"{round(found['turn_deg'])}°"
+        if has_pose and found["query_slice"] is None
+        else None,
+        "pixel": f"{found['scale_mm']:.2f} mm"
+        if has_pose and found["query_slice"] is None
+        else None,
+    }
+
+
+def hit_rows(record: Row) -> Iterator[Row]:
+    """Return a flat row for each hit of a search, or one that says why there are none."""
+    query = {key: record[key] for key in ("query", "query_slice", "confident")}
+    if not record["hits"]:
+        yield query | {"reason": record["reason"]}
+    for rank, hit in enumerate(record["hits"], 1):
+        row = (
+            query
+            | {"rank": rank}
+            | {k: v for k, v in hit.items() if k not in ("metadata", "tissue")}
+            | hit["tissue"]
+        )
+        yield row | {f"metadata_{k}" if k in row else k: v for k, v in hit["metadata"].items()}
+
+
+def show_hits(records: list[Row]) -> None:
+    """Print searches for people."""
+    for record in records:
+        title = record["query"] + (
+            "" if record["query_slice"] is None else f", slice {record['query_slice']}"
+        )
+        if record["level_mm"] is not None:
+            title += f": {record['plane']} at {record['level_mm']:+.1f} mm"
+        if not record["hits"]:
+            title += f": no hits, as {record['reason']}"
+        elif not record["confident"]:
+            title += " (unsure: the hits may be at another level)"
+        table([_hit_row(rank, hit) for rank, hit in enumerate(record["hits"], 1)], title)
+
+
+def _hit_row(rank: int, hit: Row) -> Row:
+    shares = "/".join(f"{100 * share:.0f}" for share in hit["tissue"].values())
+    row = {
+        "rank": rank,
+        "volume": hit["volume"],
+        "slice": hit["slice"],
+        "score": f"{hit['score']:.3f}",
+    }
+    row |= {
+        "measure": hit["measure"],
+        "patient": hit["patient"] * (hit["patient"] != hit["volume"]),
+    }
+    short = {
+        key: value for key, value in hit["metadata"].items() if len(value) <= 40 and key not in row
+    }
+    return row | short | {"% CSF/grey/white/atypical": shares}
