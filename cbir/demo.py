@@ -1,10 +1,12 @@
 """The main job from end to end, on the real heads that ship with the package."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from cbir.arrays import Grey
 from cbir.data import ATLAS, COLIN27, ITK_HEAD
 from cbir.drawing import encode
 from cbir.errors import saving
@@ -34,13 +36,14 @@ class Demo:
     picture: Path
 
 
-def sample_png(name: str) -> bytes:
+@cache
+def sample(name: str) -> Grey:
     """Return one of `SAMPLES` as a converter would export it: upright, and with no header."""
     path, plane, number = SAMPLES[name]
     image = read_volume(path).stack(plane).slice(number)
     assert image.pixel_mm is not None
     view = View.of(image.pixels).resized(np.asarray(image.pixel_mm)).turned(image.to_upright)
-    return encode(view.pixels, ".png")
+    return view.pixels
 
 
 def run(folder: Path, progress: Progress = silent) -> Demo:
@@ -49,7 +52,7 @@ def run(folder: Path, progress: Progress = silent) -> Demo:
 
     query, picture = folder / "slice.png", folder / "demo.png"
     with saving(query):
-        query.write_bytes(sample_png("axial"))
+        query.write_bytes(encode(sample("axial"), ".png"))
     index = Index(folder / "index")
     index.add([ITK_HEAD, ATLAS], planes="axial", progress=progress)
     location, result = locate(query), search(query, index)

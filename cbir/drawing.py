@@ -1,11 +1,12 @@
 """Slices as people look at them: upright, with outlines. Shared by the plots and the viewer."""
 
 import colorsys
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
-from cbir.anatomy.labels import LabelMap
+from cbir.anatomy.labels import LabelMap, Region
 from cbir.arrays import Array, Floats, Grey
 from cbir.features.dense import shipped
 from cbir.features.resampling import View
@@ -15,7 +16,11 @@ from cbir.location import Location, Target
 from cbir.similarity import frame, tissue
 from cbir.similarity.frame import Frame
 
+Colour = tuple[int, int, int]
+
 PIXELS = 448
+GYRUS_PIXELS = 5  # of 1 mm, by which the cortex is thickened
+WHITE_MATTER = "cerebral white matter"
 FIELD_MM = 236
 TISSUE_COLOURS = np.array(
     [(0, 0, 0), (66, 133, 244), (140, 140, 150), (245, 240, 225), (240, 90, 50)], np.uint8
@@ -52,32 +57,53 @@ def stored_view(target: Target, number: int) -> View:
     return upright(preview, size_mm, grid.to_upright, target.reference.atlas_pose(number))
 
 
-def colour(name: str) -> tuple[int, int, int]:
-    """Return a structure's RGB colour, which is the same on both sides and in every picture."""
-    hue = (sum(i * byte for i, byte in enumerate(name.encode(), 1)) * 0.618034) % 1
-    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.62, 1))
-    return red, green, blue
+def colours(regions: Sequence[Region]) -> dict[str, Colour]:
+    """Give the structures of a slice well-spaced colours, the same on both sides.
+
+    The cerebral white matter gets none: it is shared out among the gyri above it.
+    """
+    names = sorted({region.name for region in regions if region.name.lower() != WHITE_MATTER})
+    hues = (
+        colorsys.hsv_to_rgb(i * 0.618034 % 1, (0.8, 0.5)[i % 2], 255) for i in range(len(names))
+    )
+    return {
+        name: (round(r), round(g), round(b)) for name, (r, g, b) in zip(names, hues, strict=True)
+    }
 
 
-def is_outlined(name: str) -> bool:
-    """Tell whether a structure is drawn. The white matter's outline would only double others."""
-    return name.lower() not in ("", "cerebral white matter")
-
-
-def outlined(view: View, labelled: tuple[LabelMap, Floats] | None) -> Grey:
-    """Return a view in RGB, with the outline of each structure that its slice's pose cuts."""
+def outlined(
+    view: View, labelled: tuple[LabelMap, Floats] | None, palette: dict[str, Colour]
+) -> Grey:
+    """Return a view in RGB, with the outline of each structure of `palette` that its pose cuts."""
     picture = np.repeat(view.pixels[..., None], 3, axis=2)
     if labelled is None:
         return picture
     label_map, pose = labelled
-    steps = np.arange(PIXELS, dtype=float)
-    numbers = label_map.cut(pose @ view.to_original, steps, steps).astype(np.uint16)
-    numbers = np.asarray(cv2.medianBlur(cv2.medianBlur(numbers, 5), 5))
-    square = np.ones((3, 3), np.uint8)
-    drawn = np.array([is_outlined(s.name) for s in label_map.structures])
-    edge = (cv2.morphologyEx(numbers, cv2.MORPH_GRADIENT, square) > 0) & drawn[numbers]
-    palette = np.array([colour(structure.name) for structure in label_map.structures])
-    picture[edge] = 0.3 * picture[edge] + 0.7 * palette[numbers[edge]]
+    codes = {name: code for code, name in enumerate(list(palette)[:255], 1)}
+    steps = np.arange(0.5, PIXELS, 2)
+    numbers = label_map.cut(pose @ view.to_original, steps, steps)
+    drawn = np.array([codes.get(s.name, 0) for s in label_map.structures], np.uint8)[numbers]
+    is_gyrus = np.array([s.is_cortex for s in label_map.structures])[numbers] & (drawn > 0)
+    if is_gyrus.any():
+        # An atlas's folds are not this patient's, so a gyrus is drawn as a territory.
+        depth, nearest = cv2.distanceTransformWithLabels(
+            (~is_gyrus).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+        )
+        inside = (
+            cv2.morphologyEx((numbers > 0).view(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9))) > 0
+        )
+        drawn = np.where(
+            (drawn == 0) & inside & (depth < GYRUS_PIXELS),
+            drawn[is_gyrus][np.asarray(nearest, int) - 1],
+            drawn,
+        )
+    drawn = np.asarray(cv2.medianBlur(cv2.medianBlur(drawn, 5).repeat(2, 0).repeat(2, 1), 5))
+    edge = (cv2.morphologyEx(drawn, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0) & (
+        drawn > 0
+    )
+    picture[edge] = (
+        0.15 * picture[edge] + 0.85 * np.array([(0, 0, 0), *palette.values()])[drawn[edge]]
+    )
     return picture
 
 

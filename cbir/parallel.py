@@ -33,7 +33,7 @@ class Cluster:
     insecure: bool = False
 
     def __post_init__(self) -> None:
-        if not (self.insecure or self.is_encrypted or self._is_loopback()):
+        if not (self.insecure or self.is_encrypted or is_loopback(self.address)):
             raise UsageError(
                 f"{self.address} is not on this machine, so scans would travel unencrypted: "
                 "use a tls:// address, or allow it with --insecure"
@@ -44,11 +44,13 @@ class Cluster:
         """Whether the address asks for TLS."""
         return self.address.startswith("tls://")
 
-    def _is_loopback(self) -> bool:
-        with suppress(ValueError):
-            host = urlsplit(self.address if "://" in self.address else f"//{self.address}").hostname
-            return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-        return False
+
+def is_loopback(address: str) -> bool:
+    """Tell whether a host, with or without a scheme and a port, is this machine's own."""
+    with suppress(ValueError):
+        host = urlsplit(address if "://" in address else f"//{address}").hostname
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    return False
 
 
 def each(

@@ -24,7 +24,7 @@ Plottable = Location | SearchResult | Comparison
 
 MAX_ROWS = 12
 HITS_PER_ROW, MAX_HITS = 5, 20
-LEGEND_REGIONS = 12
+LEGEND_REGIONS = 20
 STATUS_COLOURS = {"confident": "#1a7f5a", "unsure": "#b26a00", "not located": "#b3261e"}
 STYLE = {
     "text.parse_math": False,  # a `$` in a file's name stays a `$`
@@ -88,7 +88,8 @@ def _location(row: list[Axes], found: Location, with_tissue: bool) -> None:
     )
     side_note = "" if found.side_known or found.slice is None else ", side unknown"
     title = f"{_short(found.query, found.image.number)}\n{found.plane or 'query'}{side_note}"
-    _show(query, drawing.outlined(view, found.labelled()), title, sides)
+    palette = drawing.colours(found.regions)
+    _show(query, drawing.outlined(view, found.labelled(), palette), title, sides)
     if (
         found.slice is None
         or found.target is None
@@ -105,11 +106,9 @@ def _location(row: list[Axes], found: Location, with_tissue: bool) -> None:
         )
         return
     names = dict.fromkeys(
-        r.name for r in found.regions if drawing.is_outlined(r.name) and found.pose is not None
+        r.name for r in found.regions if r.name in palette and found.pose is not None
     )
-    patches = [
-        Patch(color=np.divide(drawing.colour(name), 290).tolist(), label=name) for name in names
-    ]
+    patches = [Patch(color=np.divide(palette[name], 270).tolist(), label=name) for name in names]
     legend.legend(
         handles=patches[:LEGEND_REGIONS],
         loc="center left",

@@ -215,7 +215,9 @@ class Searcher:
 
     def _candidates(self, result: SearchResult) -> Candidates:
         assert result.plane
-        own = self.archive.own_patients(result.image) | {self.wishes.patient or ""}
+        own = self.archive.own_patients(result.image.origin, result.image.fingerprint) | {
+            self.wishes.patient or ""
+        }
         without = () if self.wishes.own_patient else own
         candidates = Candidates.of(
             self.archive, result.plane, result.level_mm, self.wishes.where, without

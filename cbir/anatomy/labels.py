@@ -32,6 +32,11 @@ class Structure:
     side: Hemisphere | None = None
     groups: tuple[str, ...] = ()
 
+    @property
+    def is_cortex(self) -> bool:
+        """Whether its groups put it in the cerebral cortex."""
+        return any(group.endswith(("lobe", "gyrus", "insula")) for group in self.groups)
+
 
 @dataclass(frozen=True)
 class Region:

@@ -13,7 +13,8 @@ from cbir.io.scan import Volume
 VOXEL_MM = 2.0
 BINS = 32
 SAMPLES = 25_000
-FIRST_STEP_MM, LAST_STEP_MM, MAX_STEPS = 1.0, 0.04, 60
+FIRST_STEP_MM, LAST_STEP_SHARE, MAX_STEPS = 1.0, 0.04, 60
+LEVER_MM = 40.0  # from the centre, where a change of the linear part equals one of the shift
 MAX_CHANGE_MM = 12.0  # on average: further than this, the search has lost its way
 _FLIP = np.diag([-1.0, -1, 1, 1])  # between RAS and ITK's LPS
 
@@ -25,22 +26,28 @@ def to_itk(fixed_to_moving: Floats) -> Any:
 
 
 class Fixed:
-    """A volume to register others to, inside its brain."""
+    """A volume to register others to, inside its brain, with voxels of about `voxel_mm`."""
 
-    def __init__(self, volume: Volume, to_atlas: Floats) -> None:
-        self._image = _coarse(volume)
-        affine = _affine_of(self._image)
-        voxels = np.indices(self._image.GetSize()[::-1], np.float32)[::-1].reshape(3, -1).T
+    def __init__(self, volume: Volume, to_atlas: Floats, voxel_mm: float = VOXEL_MM) -> None:
+        self._voxel_mm = voxel_mm
+        self._image = _coarse(volume, voxel_mm)
+        affine, shape = _affine_of(self._image), self._image.GetSize()[::-1]
+        voxels = np.indices(shape, np.float32)[::-1].reshape(3, -1).T
         inside = in_brain(transform((to_atlas @ affine)[:3], voxels).T)
         self._points = transform(affine[:3], voxels[inside][::50])
         self._share = min(SAMPLES / max(inside.sum(), 1), 1)
-        self._mask = sitk.GetImageFromArray(
-            inside.reshape(self._image.GetSize()[::-1]).view(np.uint8)
-        )
+        self._mask = sitk.GetImageFromArray(inside.reshape(shape).view(np.uint8))
         self._mask.CopyInformation(self._image)
 
     def refine(self, moving: Volume, start: Floats) -> Floats | None:
         """Improve the 4x4 from a volume's RAS space to this one's, or return None if that fails."""
+        if not (found := self.search(moving, start, FIRST_STEP_MM)):
+            return None
+        change = transform((found[1] @ np.linalg.inv(start) - np.eye(4))[:3], self._points)
+        return found[1] if np.linalg.norm(change, axis=1).mean() < MAX_CHANGE_MM else None
+
+    def search(self, moving: Volume, start: Floats, step_mm: float) -> tuple[float, Floats] | None:
+        """Climb from `start` to a peak of the mutual information; return that and its 4x4."""
         backwards, centre = np.linalg.inv(start), self._points.mean(0)
         affine = to_itk(backwards)
         affine.SetCenter((_FLIP[:3, :3] @ centre).tolist())
@@ -56,13 +63,13 @@ class Fixed:
         method.SetMetricUseMovingImageGradientFilter(False)
         method.SetInterpolator(sitk.sitkLinear)
         method.SetOptimizerAsRegularStepGradientDescent(
-            FIRST_STEP_MM, LAST_STEP_MM, MAX_STEPS, 0.6, 1e-9
+            step_mm, step_mm * LAST_STEP_SHARE, MAX_STEPS, 0.6, 1e-9
         )
-        method.SetOptimizerScales([40.0**2] * 9 + [1] * 3)
+        method.SetOptimizerScales([LEVER_MM**2] * 9 + [1] * 3)
         method.SetInitialTransform(affine, inPlace=True)
         method.SetSmoothingSigmasPerLevel([0])
         try:
-            method.Execute(self._image, _coarse(moving))
+            method.Execute(self._image, _coarse(moving, self._voxel_mm))
         except RuntimeError:
             return None
         lps = np.eye(4)
@@ -70,20 +77,18 @@ class Fixed:
             np.reshape(affine.GetMatrix(), (3, 3)),
             affine.TransformPoint((0, 0, 0)),
         )
-        found = _FLIP @ lps @ _FLIP
-        change_mm = np.linalg.norm(transform((found - backwards)[:3], self._points), axis=1).mean()
-        return np.linalg.inv(found) if change_mm < MAX_CHANGE_MM else None
+        return -method.GetMetricValue(), np.linalg.inv(_FLIP @ lps @ _FLIP)
 
 
-def _coarse(volume: Volume) -> Any:
-    """Return a volume as an ITK image, averaged down to voxels of about `VOXEL_MM`."""
+def _coarse(volume: Volume, voxel_mm: float) -> Any:
+    """Return a volume as an ITK image, averaged down to voxels of about that size."""
     volume = volume.evenly_spaced()
     lps, size_mm = _FLIP @ volume.affine, voxel_size_mm(volume.affine)
     image = sitk.GetImageFromArray(volume.voxels.T)
     image.SetSpacing(size_mm.tolist())
     image.SetDirection((lps[:3, :3] / size_mm).ravel().tolist())
     image.SetOrigin(lps[:3, 3].tolist())
-    factors = np.maximum(1.1 * VOXEL_MM // size_mm, 1).astype(int).tolist()
+    factors = (1.1 * voxel_mm // size_mm).clip(1, volume.voxels.shape).astype(int).tolist()
     return sitk.Cast(sitk.BinShrink(image, factors), sitk.sitkFloat32)
 
 

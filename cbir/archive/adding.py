@@ -15,6 +15,7 @@ import numpy as np
 
 from cbir.anatomy.labels import LabelMap
 from cbir.archive import schema
+from cbir.archive.identity import hashed, patient_label
 from cbir.archive.ingest import Ingest, Prepared
 from cbir.archive.metadata import Metadata
 from cbir.errors import InputError, NotAScanError
@@ -153,11 +154,10 @@ class Editor:
         origin = scan.origin
         source = origin.label if origin.label.startswith("<") else _stored(origin.label)
         name = self._free_name(addition.name or scan.name, Path(source if origin.name else ""))
-        identity = origin.identity and schema.hashed(origin.identity, self._salt)
+        identity = origin.identity and hashed(origin.identity, self._salt)
         patient = name
         if origin.identity and identity:
-            is_bids = origin.identity.startswith("bids:")
-            patient = origin.identity.rpartition(":")[2] if is_bids else f"patient-{identity[:10]}"
+            patient = patient_label(origin.identity, self._salt)
             if self._patients.setdefault(patient, identity) != identity:
                 patient += f"-{identity[:6]}"
         to_atlas = None if scan.to_atlas is None else scan.to_atlas.ravel().tolist()

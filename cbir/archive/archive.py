@@ -9,13 +9,13 @@ import numpy as np
 
 from cbir.anatomy.labels import LabelMap
 from cbir.archive import previews
-from cbir.archive.schema import hashed
+from cbir.archive.identity import hashed
 from cbir.archive.where import compile_where
 from cbir.arrays import Array, Bools, Floats
 from cbir.features.method import Method
 from cbir.features.registry import method_class
 from cbir.features.resampling import View
-from cbir.io.scan import Grid, Slice
+from cbir.io.scan import Grid, Origin
 from cbir.matching.reference import Reference
 from cbir.options import Plane, unknown_name
 from cbir.similarity.tissue import SHARES
@@ -128,13 +128,13 @@ class Archive:
         files = self._files.get((scan.name, self._geometry[entry][0]))
         return scan.source if files is None else str(files[number])
 
-    def own_patients(self, image: Slice) -> set[str]:
+    def own_patients(self, origin: Origin, fingerprint: str | None) -> set[str]:
         """Return the patients that a query is of, by its header, its BIDS path or its voxels."""
-        identity = image.origin.identity and hashed(image.origin.identity, self._salt)
-        if not (identity or image.fingerprint):
+        identity = origin.identity and hashed(origin.identity, self._salt)
+        if not (identity or fingerprint):
             return set()
         sql = "SELECT patient FROM volumes WHERE identity = ? OR fingerprint = ?"
-        return {patient for (patient,) in self.snapshot.rows(sql, [identity, image.fingerprint])}
+        return {patient for (patient,) in self.snapshot.rows(sql, [identity, fingerprint])}
 
     def shares(self, entry: int, number: int) -> dict[str, float]:
         """Return the share of each tissue class in a slice, if the method stores them."""

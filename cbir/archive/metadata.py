@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from cbir.archive.schema import hashed
+from cbir.archive.identity import hashed, without_name
 from cbir.errors import InputError
 from cbir.io.source import without_extensions
 from cbir.io.tables import Row, read_table
@@ -31,7 +31,6 @@ _PRIVATE = re.compile(
 _NAME_OF_A_THING = re.compile(
     r"(scanner|site|sequence|protocol|series|study|group|cohort)_?name|birth_?weight"
 )
-_LIKE_A_NAME = re.compile(r"[^\W\d_]{2,}\.?[\s^,]+[^\W\d_]")
 _MISSING = {"", "n/a", "na", "nan", "null"}
 
 
@@ -94,10 +93,8 @@ class Metadata:
             )
         ids = (row[column] for column in self._patient_columns)
         patient = next((i for i in ids if i and hashed(f"dicom:{i}", salt) != identity), None)
-        if patient and _LIKE_A_NAME.search(patient):
-            patient = f"patient-{hashed(patient.casefold(), salt)[:10]}"
         values = {key: row[key] for key in self.columns if row[key].casefold() not in _MISSING}
-        return Match(lines[0], patient, values)
+        return Match(lines[0], patient and without_name(patient, salt), values)
 
 
 def _is_private(column: str) -> bool:

@@ -1,7 +1,5 @@
 """The tables that describe scans. docs/index-format.md explains each column."""
 
-import hashlib
-
 from cbir.similarity.tissue import FEATURES
 
 SCHEMA = f"""
@@ -22,10 +20,3 @@ CREATE TABLE stamps (volume TEXT, stamp TEXT);
 """
 BY_ENTRY = ("slices", "entries", "stacks")
 BY_VOLUME = ("metadata", "labels", "stamps", "volumes")
-
-
-def hashed(identity: str, salt: str) -> str:
-    """Return what an index stores in place of a patient's id."""
-    return hashlib.blake2b(
-        identity.encode(errors="replace"), digest_size=8, key=salt.encode()
-    ).hexdigest()

@@ -17,7 +17,6 @@ class RegisteredScan:
     path: Path
     subject: str
     contrast: str
-    group: str
     to_mni: Floats
 
 
@@ -33,17 +32,21 @@ def read_manifest(path: Path, split: str | None = None) -> list[RegisteredScan]:
     return scans
 
 
-def _scan(path: Path, line: int, row: Row) -> RegisteredScan:
+def matrix_of(path: Path, line: int, row: Row) -> Floats:
+    """Return the 4x4 of a row's `to_mni`."""
     try:
         to_mni = np.array([*row["to_mni"].split(), 0, 0, 0, 1], float).reshape(4, 4)
     except (KeyError, ValueError) as error:
         raise InputError(path, f"line {line}: to_mni must hold 12 numbers, by rows") from error
     if not np.isfinite(to_mni).all() or abs(np.linalg.det(to_mni)) < 1e-6:
         raise InputError(path, f"line {line}: to_mni cannot be inverted")
+    return to_mni
+
+
+def _scan(path: Path, line: int, row: Row) -> RegisteredScan:
     return RegisteredScan(
         path=path.parent / row["file"],
         subject=row.get("subject") or row["file"],
         contrast=(row.get("contrast") or "T1").upper(),
-        group=row.get("group", ""),
-        to_mni=to_mni,
+        to_mni=matrix_of(path, line, row),
     )

@@ -21,6 +21,10 @@ TO_RAS |= {"".join(word[0] for word in name.split("-")): signs for name, signs i
 def read(path: Path, origin: Origin, frame: int | None) -> Volume | Slice:
     """Read a file. Axes with no direction in space count as frames."""
     header = nrrd.read_header(str(path))
+    if path.suffix.lower() != ".nhdr" and {"data file", "datafile"} & set(header):
+        raise InputError(
+            origin.label, "keeps its voxels in another file, so it must be named .nhdr"
+        )
     sizes = header["sizes"].tolist()
     directions = np.asarray(header.get("space directions", np.eye(len(sizes), 3)), float)
     spatial = np.flatnonzero(np.nan_to_num(directions).any(1)).tolist()

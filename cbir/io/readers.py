@@ -46,7 +46,9 @@ def _scans_in(given: str) -> list[Source | InputError]:
         if isinstance(item, Source) and len(wanted) == 1:
             wanted[number] = replace(item, label=given)
         elif isinstance(item, Source) and labels.count(item.label) > 1:
-            wanted[number] = replace(item, label=f"{item.label}#{labels[: number + 1].count(item.label)}")
+            wanted[number] = replace(
+                item, label=f"{item.label}#{labels[: number + 1].count(item.label)}"
+            )
     return wanted
 
 

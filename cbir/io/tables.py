@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TextIO
 
@@ -68,20 +68,15 @@ def _rows(path: Path, header: list[str], lines: dict[int, list[str]]) -> dict[in
     return rows
 
 
-def write_table(
-    file: TextIO, rows: Iterable[Mapping[str, object]], columns: Sequence[str] = ()
-) -> None:
-    """Write rows as CSV, under `columns` or else the keys of the first row.
+def write_table(file: TextIO, rows: Iterable[Mapping[str, object]]) -> None:
+    """Write rows as CSV, with a column for every key.
 
     Text that a spreadsheet would run as a formula gets an apostrophe in front, and stays text.
     """
-    writer = csv.writer(file, lineterminator="\n")
-    if columns:
-        writer.writerow(map(_cell, columns))
-    for row in rows:
-        if not columns:
-            writer.writerow(map(_cell, columns := list(row)))
-        writer.writerow([_cell(row.get(name)) for name in columns])
+    rows = list(rows)
+    if columns := list(dict.fromkeys(key for row in rows for key in row)):
+        lines = [columns, *([row.get(name) for name in columns] for row in rows)]
+        csv.writer(file, lineterminator="\n").writerows(map(_cell, line) for line in lines)
 
 
 def _cell(value: object) -> object:

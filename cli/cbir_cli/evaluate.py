@@ -1,3 +1,120 @@
-import typer
+"""`cbir evaluate ...`."""
 
-app = typer.Typer()
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import cbir
+from cbir.options import DEFAULT_METHOD
+from cbir_cli import options as o
+from cbir_cli.output import Output, progress, say, table
+
+EXPERIMENTS = {
+    "localisation": "Locate patients' slices in an atlas or a patient, and judge the answers.",
+    "robustness": "Turn, enlarge and add noise to slices, and match them with their own scan.",
+    "retrieval": "Rank other patients' slices or scans for each slice, and judge the lists.",
+}
+
+app = typer.Typer(help="Measure any method on your own scans.", no_args_is_help=True)
+
+
+def experiment(
+    context: typer.Context,
+    scans: Annotated[
+        list[Path],
+        Argument(
+            metavar="MANIFEST|SCAN...", help="A CSV with a column `file`, or scans and folders."
+        ),
+    ],
+    folder: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="FOLDER",
+            help="For the results and the report. A rerun resumes.",
+        ),
+    ] = Path("cbir-evaluation"),
+    method: Annotated[
+        list[str] | None, Option(metavar="NAME", help=f"Repeatable: {o.METHODS}, or a plug-in.")
+    ] = None,
+    preprocess: Annotated[
+        list[str] | None,
+        Option(metavar="STEPS", help="Repeatable: none, or letters out of r, s, b, e."),
+    ] = None,
+    weights: o.Weights = None,
+    plane: Annotated[
+        list[str] | None,
+        Option(metavar=o.PLANES, help="Repeatable. By default all for localisation, else axial."),
+    ] = None,
+    reference: Annotated[
+        list[str] | None, Option(metavar="atlas|NAME|PATH", help="For localisation. Repeatable.")
+    ] = None,
+    truth: Annotated[
+        str | None,
+        Option(
+            metavar="manifest|registration|offset|CSV",
+            help="By default the manifest's matrices, and else registration.",
+        ),
+    ] = None,
+    relevant: Annotated[
+        str, Option(metavar="level|COLUMN", help="For retrieval: what makes a hit right.")
+    ] = "level",
+    metadata: Annotated[
+        Path | None, Option(metavar="CSV", help="A row for each patient or scan.")
+    ] = None,
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="Only the manifest's rows of this split.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="NAME", help="Only the manifest's rows of this group.")
+    ] = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Only the first N scans.")] = None,
+    step: Annotated[float, Option(metavar="MM", help="Between query slices.")] = 8,
+    tolerance: Annotated[float, Option(metavar="MM", help="How near counts as right.")] = 5,
+    scheduler: o.Scheduler = None,
+    insecure: o.Insecure = False,
+    as_json: o.Json = False,
+    as_csv: o.Csv = False,
+) -> None:
+    """Run the experiment that the command is named after."""
+    from cbir.evaluation.presentation import readable
+
+    output, name = Output(as_json, as_csv), str(context.info_name)
+    found = cbir.evaluate(
+        name,
+        scans,
+        output=folder,
+        methods=method or [DEFAULT_METHOD],
+        preprocess=preprocess or ["none"],
+        weights=weights,
+        planes=list[Any](plane or ()),
+        references=reference or ["atlas"],
+        truth=truth,
+        relevant=relevant,
+        metadata=metadata,
+        split=split,
+        group=group,
+        limit=limit,
+        step_mm=step,
+        tolerance_mm=tolerance,
+        cluster=o.cluster(scheduler, insecure),
+        progress=progress,
+    )
+    for error in found.failed:
+        output.fail(error)
+    for note in found.notes:
+        say(note)
+    title = f"Truth: {found.truth}. In brackets, 95% intervals over patients."
+    records = (
+        {"table": table_name, **row} for table_name, rows in found.tables.items() for row in rows
+    )
+    output.emit(records, lambda _: table(readable(found.tables[name], tolerance), title))
+    say(f"Wrote {found.report} and {found.database}")
+    output.finish()
+
+
+for _name, _summary in EXPERIMENTS.items():
+    app.command(_name, help=_summary)(experiment)

@@ -115,8 +115,7 @@ class Output:
         elif self.as_csv:
             from cbir.io.tables import write_table
 
-            rows = [row for record in records for row in flatten(record)]
-            write_table(sys.stdout, rows, list(dict.fromkeys(key for row in rows for key in row)))
+            write_table(sys.stdout, (row for record in records for row in flatten(record)))
         else:
             for_people(list(records))
 

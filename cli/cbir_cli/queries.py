@@ -60,7 +60,7 @@ def locate(
     output.emit((found.to_dict() for found in locations), show_locations)
     if plot and drawn:
         worth_drawing = [
-            found for found in drawn if found.slice is not None or found.image.number is None
+            found for found in drawn if found.slice is not None or len(drawn) <= len(queries)
         ]
         cbir.plot(worth_drawing or drawn, plot, tissue=tissue)
         say(f"Wrote {plot}")

@@ -1,6 +1,6 @@
 """The DuckDB side of a commit: one immutable database file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,6 +35,14 @@ def draft(path: Path | None) -> Connection:
     with _attached(database, path, "READ_ONLY"):
         database.execute("COPY FROM DATABASE file TO memory")
     return database
+
+
+def insert(database: Connection, table: str, rows: Sequence[Sequence[object]]) -> None:
+    """Append rows to a table in one statement."""
+    if rows:
+        columns = [list(column) for column in zip(*rows, strict=True)]
+        unnested = ", ".join(["unnest(?)"] * len(columns))
+        database.execute(f"INSERT INTO {table} SELECT {unnested}", columns)
 
 
 def save(database: Connection, path: Path) -> None:

@@ -47,10 +47,7 @@ class Writer:
 
     def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         """Append rows to a table of the draft."""
-        if rows:
-            columns = [list(column) for column in zip(*rows, strict=True)]
-            unnested = ", ".join(["unnest(?)"] * len(columns))
-            self.database.execute(f"INSERT INTO {table} SELECT {unnested}", columns)
+        catalogue.insert(self.database, table, rows)
 
     def insert_arrays(self, table: str, columns: Mapping[str, object]) -> None:
         """Append NumPy columns, by name, to a table of the draft. NaN becomes NULL."""

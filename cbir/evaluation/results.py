@@ -1,0 +1,93 @@
+"""The results of every query, in DuckDB, so that a long grid resumes and can be queried."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+
+from cbir.arrays import Array, Floats
+from cbir.errors import CbirError
+from cbir_indexes.catalogue import insert
+
+_QUERY = """unit TEXT, method TEXT, preprocess TEXT, plane TEXT, scan TEXT, patient TEXT,
+    scan_group TEXT, slice INTEGER, level_mm DOUBLE"""
+SCHEMA = f"""
+CREATE TABLE IF NOT EXISTS salt (salt TEXT);
+CREATE TABLE IF NOT EXISTS done (unit TEXT);
+CREATE TABLE IF NOT EXISTS registrations (stamp TEXT, to_mni DOUBLE[]);
+CREATE TABLE IF NOT EXISTS localisation ({_QUERY}, reference TEXT, hemisphere TEXT, truth TEXT,
+    expected DOUBLE, found INTEGER, error_mm DOUBLE, snr DOUBLE, confident BOOLEAN, ms DOUBLE,
+    series FLOAT[]);
+CREATE TABLE IF NOT EXISTS robustness ({_QUERY}, degradation TEXT, snr DOUBLE, r DOUBLE,
+    keypoints INTEGER, series FLOAT[]);
+CREATE TABLE IF NOT EXISTS retrieval ({_QUERY}, relevant TEXT, truth TEXT, items INTEGER,
+    nr INTEGER, p_at_20 DOUBLE, p_at_50 DOUBLE, p_at_nr DOUBLE, average_precision DOUBLE,
+    first_rank DOUBLE, mean_rank DOUBLE, normalised_rank DOUBLE, curve FLOAT[]);
+"""
+
+Record = Mapping[str, Any]
+Columns = dict[str, Array]
+
+
+class Results:
+    """A unit is all the queries of one scan under one setting. It is saved whole or not at all."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._database = duckdb.connect(path).execute(SCHEMA)
+        except duckdb.Error as error:
+            raise CbirError(f"{path}: cannot be opened: {' '.join(str(error).split())}") from error
+        if not self._database.sql("FROM salt").fetchall():
+            insert(self._database, "salt", [(secrets.token_hex(16),)])
+        self.salt: str = self._database.sql("FROM salt").fetchall()[0][0]
+        self.done = {unit for (unit,) in self._database.sql("FROM done").fetchall()}
+        rows = self._database.sql("FROM registrations").fetchall()
+        self.registrations: dict[str | None, Floats] = {
+            stamp: np.reshape(m, (4, 4)) for stamp, m in rows
+        }
+
+    def close(self) -> None:
+        """Let other programs open the file."""
+        self._database.close()
+
+    def save_registration(self, stamp: str, to_mni: Floats) -> None:
+        """Keep an affine that was slow to find."""
+        insert(self._database, "registrations", [(stamp, to_mni.ravel().tolist())])
+
+    def save(self, table: str, unit: str, records: Sequence[Record]) -> None:
+        """Keep a unit's records."""
+        names = self._database.table(table).columns[1:]
+        self._database.begin()
+        insert(
+            self._database, table, [(unit, *(record[name] for name in names)) for record in records]
+        )
+        insert(self._database, "done", [(unit,)])
+        self._database.commit()
+
+    def load(self, table: str, units: list[str]) -> Columns:
+        """Return the records of some units as columns, with NaN for missing numbers."""
+        sql = f"FROM {table} WHERE unit IN ?::TEXT[] ORDER BY list_position(?::TEXT[], unit), rowid"
+        columns = self._database.execute(sql, [units, units]).fetchnumpy()
+        return {
+            name: np.ma.filled(values.astype(float), np.nan)
+            if values.dtype.kind in "if"
+            else np.asarray(values)
+            for name, values in columns.items()
+        }
+
+
+def groups(columns: Columns, *keys: str) -> list[tuple[dict[str, Any], Columns]]:
+    """Split records by their values in some columns, in the order in which those first appear."""
+    rows: dict[tuple[Any, ...], list[int]] = {}
+    for number, values in enumerate(zip(*(columns[key].tolist() for key in keys), strict=True)):
+        rows.setdefault(values, []).append(number)
+    return [
+        (
+            dict(zip(keys, values, strict=True)),
+            {name: column[chosen] for name, column in columns.items()},
+        )
+        for values, chosen in rows.items()
+    ]
