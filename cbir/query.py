@@ -14,6 +14,7 @@ from cbir.features.dense import Dense
 from cbir.features.method import Features
 from cbir.io.readers import Scan, read
 from cbir.io.scan import Slice, Volume
+from cbir.io.voxels import checked
 from cbir.options import (
     CONVENTIONS,
     HEMISPHERES,
@@ -69,11 +70,8 @@ class Hints:
 
     def slice_of(self, volume: Volume, method: Dense, like: Features | None = None) -> Slice:
         """Return the chosen slice of a volume; else that at the level of `like`, or the middle one."""
-        fingerprint, placed = volume.fingerprint, None
-        is_sagittal = (self.plane or volume.acquired_plane) == "sagittal"
-        if not volume.oriented or self.slice is None or (is_sagittal and not self.hemisphere):
-            placed = place(volume, method)
-            volume = placed.volume if placed else volume
+        fingerprint, placed = volume.fingerprint, place(volume, method)
+        volume = placed.volume if placed else volume
         stack = volume.stack(self.plane or volume.acquired_plane)
         number = len(stack) // 2 if self.slice is None else self.slice
         if placed and self.slice is None:
@@ -92,7 +90,7 @@ class Hints:
         """Read a query, and fill in what its file leaves open."""
         query = read(scan, self.frame)
         if isinstance(query, Volume):
-            return query
+            return checked(query)
         label = query.origin.label
         if query.plane and self.plane not in (None, query.plane):
             raise InputError(label, f"is {query.plane} by its header, not {self.plane}")

@@ -196,6 +196,7 @@ class Searcher:
             scored = by_anatomy.rank(
                 probes, candidates, None if self.wishes.exhaustive else self._length
             )
+            scored = by_anatomy.with_copies(scored, placed, candidates)
         hits = self._reranked(self._hits(scored), result)[: self.wishes.top]
         reason = None if hits else f"no other patient has a matching {features.plane} slice"
         return replace(result, hits=hits, reason=reason)

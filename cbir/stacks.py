@@ -6,6 +6,7 @@ import numpy as np
 
 from cbir.anatomy.mask import brain_centre
 from cbir.anatomy.placing import Placed, fit_stack, placed_slice, sample, side_of
+from cbir.anatomy.refinement import refined
 from cbir.arrays import Floats
 from cbir.features.dense import Dense
 from cbir.features.method import Features
@@ -45,6 +46,9 @@ def locate_whole(
         return None
     (fit, to_reference), reference = matched, target.reference
     assert reference.to_atlas is not None
+    to_reference = np.linalg.solve(
+        reference.to_atlas, refined(placed.volume, reference.to_atlas @ to_reference)
+    )
     some = slice(None, None, len(fit.weights) // 500 + 1)
     fit = replace(fit, residuals=fit.residuals[some], weights=fit.weights[some])
     poses = [through(to_reference, stack.grid.pose(number)) for number in range(len(stack))]

@@ -20,6 +20,7 @@ from cbir.geometry import (
     voxel_size_mm,
 )
 from cbir.io.scan import Grid, Slice, Stack, Volume
+from cbir.io.voxels import checked
 from cbir.matching.pose import Fit, fit_affine, sides
 from cbir.options import Hemisphere
 
@@ -67,7 +68,7 @@ def place(volume: Volume, method: Dense) -> Placed | None:
 
 def place_or_refuse(volume: Volume, method: Dense) -> Placed:
     """Place a volume that is of no use unplaced."""
-    if not (placed := place(volume, method)):
+    if not (placed := place(checked(volume), method)):
         raise InputError(volume.origin.label, NO_WHOLE_BRAIN)
     return placed
 

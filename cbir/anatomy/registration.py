@@ -1,7 +1,6 @@
 """Registering a scan to the atlas or to another scan, and writing the result."""
 
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,8 @@ import numpy as np
 from cbir import builtin
 from cbir.anatomy import labels
 from cbir.anatomy.placing import Placed, place_or_refuse
-from cbir.anatomy.refinement import Fixed, to_itk
+from cbir.anatomy.refinement import Fixed, atlas
 from cbir.arrays import Array, Floats
-from cbir.data import ATLAS
 from cbir.errors import saving
 from cbir.features.dense import shipped
 from cbir.io.readers import PathLike, Scan, read_volume
@@ -49,8 +47,10 @@ class Registration:
 
     def save_itk(self, path: PathLike) -> None:
         """Write the transform (.tfm) with which ITK resamples the scan onto the reference."""
+        from cbir.io import itk
+
         with saving(Path(path)):
-            to_itk(np.linalg.inv(self.to_reference)).WriteTransform(str(path))
+            itk.to_transform(np.linalg.inv(self.to_reference)).WriteTransform(str(path))
 
     def save_resampled(self, path: PathLike) -> None:
         """Write the scan, in its own units, on the reference's voxels."""
@@ -94,24 +94,19 @@ def register(scan: Scan, to: Scan | None = None, *, frame: int | None = None) ->
     """
     volume = read_volume(scan, frame)
     placed = place_or_refuse(volume, shipped())
-    atlas, fixed = _atlas()
-    start = _matched(placed) @ placed.from_file
-    refined = fixed.refine(
-        volume if volume.sized else placed.volume, start if volume.sized else _matched(placed)
-    )
-    if refined is not None and not volume.sized:
-        refined = refined @ placed.from_file
-    to_atlas = start if refined is None else refined
-    confident, side_known = placed.confident and refined is not None, placed.volume.side_known
+    template, fixed = atlas()
+    start = _matched(placed)
+    found = fixed.refine(placed.volume, start)
+    to_atlas = (start if found is None else found) @ placed.from_file
+    confident, side_known = placed.confident and found is not None, placed.volume.side_known
     if to is None:
-        return Registration(to_atlas, to_atlas, confident, side_known, volume, atlas)
+        return Registration(to_atlas, to_atlas, confident, side_known, volume, template)
     other = register(to, frame=frame)
     start = np.linalg.solve(other.to_atlas, to_atlas)
-    refined = Fixed(other.scan, other.to_atlas).refine(volume, start)
-    confident = confident and other.confident and refined is not None
-    to_reference = start if refined is None else refined
+    found = Fixed(other.scan, other.to_atlas).refine(volume, start)
+    confident, side_known = confident and other.confident, side_known and other.side_known
     return Registration(
-        to_atlas, to_reference, confident, side_known and other.side_known, volume, other.scan
+        to_atlas, start if found is None else found, confident, side_known, volume, other.scan
     )
 
 
@@ -121,12 +116,6 @@ def _matched(placed: Placed) -> Floats:
         stack, placed, shipped(), Target(builtin.atlas(shipped(), stack.grid.plane), 0)
     )
     return matched[1] if matched else placed.to_atlas
-
-
-@cache
-def _atlas() -> tuple[Volume, Fixed]:
-    volume = read_volume(ATLAS)
-    return volume, Fixed(volume, np.eye(4))
 
 
 def _save(path: Path, values: Array, affine: Floats, onto: Volume, order: int) -> None:

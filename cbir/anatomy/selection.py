@@ -11,6 +11,7 @@ import numpy as np
 
 from cbir.anatomy import labels
 from cbir.anatomy.placing import place, place_or_refuse
+from cbir.anatomy.refinement import refined
 from cbir.archive.archive import Archive
 from cbir.arrays import Floats, Grey
 from cbir.errors import InputError, UsageError, saving
@@ -79,7 +80,9 @@ def select(
     if side and not placed.volume.side_known:
         raise _side_unknown(origin.label, side)
     stack = placed.volume.stack(plane or placed.volume.acquired_plane)
-    slices = slices_through(labels.built_in().points(chosen), stack.grid, placed.to_atlas)
+    slices = slices_through(
+        labels.built_in().points(chosen), stack.grid, refined(placed.volume, placed.to_atlas)
+    )
     return Selection(
         volume.name,
         origin.label,

@@ -7,15 +7,16 @@ import numpy as np
 
 from cbir.anatomy.mask import brain_centre
 from cbir.anatomy.placing import NO_WHOLE_BRAIN, place
+from cbir.anatomy.refinement import refined
 from cbir.archive import previews
 from cbir.arrays import Array, Floats
 from cbir.errors import NotAScanError
 from cbir.features.dense import Dense, placer
 from cbir.features.method import Features, Method
 from cbir.geometry import AXES, through
-from cbir.io.intensity import is_label_map
 from cbir.io.readers import Scan, read_volume
 from cbir.io.scan import Grid, Origin, Stack
+from cbir.io.voxels import checked
 from cbir.matching.reference import pack_ids
 from cbir.options import Plane
 from cbir.similarity import sketch, tissue
@@ -62,21 +63,20 @@ class Ingest:
 
     def __call__(self, scan: Scan) -> Prepared:
         """Read, place and describe a scan."""
-        volume = read_volume(scan, self.frame)
+        volume = checked(read_volume(scan, self.frame))
         fingerprint, name, label = volume.fingerprint, volume.name, volume.origin.label
         if all(
             (fingerprint, plane) in self.known for plane in self.planes or [volume.acquired_plane]
         ):
             return Prepared(volume.origin, fingerprint, name)
-        if not volume.voxels.any():
-            raise NotAScanError(label, "is blank")
-        if is_label_map(volume.voxels):
-            raise NotAScanError(label, "is a mask or a label map, not a scan")
-
         dense = isinstance(self.method, Dense)
         to_atlas, sampled, sure = self.to_atlas, {}, self.to_atlas is not None
         if to_atlas is None and (placed := place(volume, placer(self.method))):
-            volume, to_atlas, sure = placed.volume, placed.to_atlas, placed.confident
+            volume, to_atlas, sure = (
+                placed.volume,
+                refined(placed.volume, placed.to_atlas),
+                placed.confident,
+            )
             sampled = {volume.acquired_plane: placed.features} if dense else {}
         if dense and to_atlas is None:
             raise NotAScanError(label, NO_WHOLE_BRAIN)

@@ -11,16 +11,16 @@ from cbir.anatomy.placing import place_or_refuse
 from cbir.archive.identity import hashed, patient_label, without_name
 from cbir.archive.metadata import PATIENT_COLUMNS, Metadata
 from cbir.arrays import Floats
-from cbir.errors import InputError, NotAScanError
+from cbir.errors import InputError
 from cbir.features.dense import shipped
 from cbir.geometry import through, voxel_size_mm
 from cbir.io import walk
-from cbir.io.intensity import is_label_map
 from cbir.io.manifest import matrix_of
 from cbir.io.readers import read_volume
 from cbir.io.scan import THICK_MM, Stack, Volume
 from cbir.io.source import Source, kind_of, without_extensions
 from cbir.io.tables import Row, read_table
+from cbir.io.voxels import checked
 from cbir.options import Plane
 
 MIN_BRAIN_MM2 = 2500
@@ -109,9 +109,7 @@ def goes_by(member: Member, name: str) -> bool:
 
 def examine(member: Member, *, register: bool) -> Member:
     """Read a scan to name it, and give it an affine if it has none: true, or just to pick queries."""
-    volume = member.volume()
-    if is_label_map(volume.voxels):
-        raise NotAScanError(member.source.label, "is a mask or a label map, not a scan")
+    volume = checked(member.volume())
     if not volume.oriented:
         raise InputError(
             member.source.label, "has no orientation in its header, so it has no planes to test"

@@ -1,19 +1,24 @@
 """Truth from a whole-volume registration that owes nothing to any method under test."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
+import SimpleITK as sitk  # noqa: N813
 from scipy.spatial.transform import Rotation
 
-from cbir.anatomy.refinement import Fixed
+from cbir.anatomy.mask import MIDDLE_MM
 from cbir.arrays import Floats
 from cbir.data import ATLAS
 from cbir.errors import InputError
 from cbir.features.cells import HEAD_SCALE
-from cbir.geometry import transform
+from cbir.geometry import transform, voxel_size_mm
+from cbir.io import itk
 from cbir.io.readers import read_volume
 from cbir.io.scan import Volume
 
+SAMPLES, MAX_STEPS, BRAIN_MM3 = 25_000, 100, 2e6
+LEVER_MM = 40.0  # from the centre, where a change of the linear part equals one of the shift
 PITCHES_DEG = (0, 15, 30, -15)
 UPPER_HEAD_MM = 110
 UPPER_HEAD_CENTRE_MM = np.array([0, -17, 24])  # of a head in the atlas
@@ -37,7 +42,8 @@ def register(volume: Volume) -> Floats:
         guess[:3, 3] = UPPER_HEAD_CENTRE_MM - guess[:3, :3] @ centre
         guesses.append(guess)
     for keep, (voxel_mm, step_mm) in zip((2, 1, 1), STAGES, strict=True):
-        found = [_fixed(voxel_mm).search(volume, guess, step_mm) for guess in guesses]
+        moving = _coarse(volume, voxel_mm)
+        found = [_climb(moving, guess, voxel_mm, step_mm) for guess in guesses]
         guesses = [matrix for _, matrix in sorted(filter(None, found), key=lambda f: -f[0])[:keep]]
     if not guesses:
         raise InputError(volume.origin.label, "could not be registered to the atlas")
@@ -45,5 +51,39 @@ def register(volume: Volume) -> Floats:
 
 
 @cache
-def _fixed(voxel_mm: float) -> Fixed:
-    return Fixed(read_volume(ATLAS), np.eye(4), voxel_mm)
+def _atlas(voxel_mm: float) -> tuple[Any, Any]:
+    """Return the atlas as an ITK image, and the mask of its brain and a rim around that."""
+    image = _coarse(read_volume(ATLAS), voxel_mm)
+    return image, sitk.BinaryDilate(image > 0, [int(voxel_mm < 5)] * 3)
+
+
+def _climb(
+    moving: Any, start: Floats, voxel_mm: float, step_mm: float
+) -> tuple[float, Floats] | None:
+    """Return the peak of the mutual information nearest to `start`, and its affine."""
+    fixed, mask = _atlas(voxel_mm)
+    affine = itk.to_transform(np.linalg.inv(start), MIDDLE_MM[:3])
+    method = sitk.ImageRegistrationMethod()
+    method.SetMetricAsMattesMutualInformation(32)
+    method.SetMetricFixedMask(mask)
+    method.SetMetricSamplingStrategy(method.RANDOM)
+    method.SetMetricSamplingPercentage(min(SAMPLES * voxel_mm**3 / BRAIN_MM3, 1), seed=1)
+    method.SetMetricUseFixedImageGradientFilter(False)
+    method.SetMetricUseMovingImageGradientFilter(False)
+    method.SetInterpolator(sitk.sitkLinear)
+    method.SetOptimizerAsRegularStepGradientDescent(step_mm, step_mm / 30, MAX_STEPS, 0.6, 1e-9)
+    method.SetOptimizerScales([LEVER_MM**2] * 9 + [1] * 3)
+    method.SetInitialTransform(affine, inPlace=True)
+    method.SetSmoothingSigmasPerLevel([0])
+    try:
+        method.Execute(fixed, moving)
+    except RuntimeError:  # the images no longer overlap
+        return None
+    return -method.GetMetricValue(), np.linalg.inv(itk.from_transform(affine))
+
+
+def _coarse(volume: Volume, voxel_mm: float) -> Any:
+    factors = (1.1 * voxel_mm // voxel_size_mm(volume.affine)).clip(1, volume.voxels.shape)
+    return sitk.Cast(
+        sitk.BinShrink(itk.to_image(volume), factors.astype(int).tolist()), sitk.sitkFloat32
+    )

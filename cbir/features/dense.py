@@ -28,6 +28,8 @@ MIN_CELLS = 5
 SURE = 0.9  # no further reading is tried after one this good
 PROMISING = 0.02  # a reading this good is worth correcting
 SLACK = 0.15  # of scale and turn, in radians: the network takes this much in its stride
+SLACK_MM = 18
+_MIDDLE = np.array([cells.CANVAS_PIXELS / 2] * 2 + [1])
 _CENTRES = homogeneous(cells.CELL_CENTRES)
 
 
@@ -72,12 +74,21 @@ class Dense:
         """Return the features under the best reading, however poor that is."""
         easel, best = Easel(image), None
         for guess in easel.readings():
-            found = self._read(image, easel.draw(guess), guess)
+            canvas = easel.draw(guess)
+            found = self._read(image, canvas, guess)
             if found and found.placement and found.placement.chance > PROMISING:
                 better, centre = _corrected(guess, found.placement.pose)
-                if _differ(guess, better) or found.placement.chance < SURE:
+                off_centre_mm = np.abs(
+                    (canvas.to_original[:2] @ _MIDDLE - centre) * guess.pixel_mm
+                ).max()
+                if (
+                    _differ(guess, better)
+                    or off_centre_mm > SLACK_MM
+                    or found.placement.chance < SURE
+                ):
+                    better = better if _differ(guess, better) else guess
                     again = self._read(image, easel.draw(better, centre), better)
-                    found = max(found, again, key=_chance)
+                    found = again if again and _chance(again) > _chance(found) - 0.1 else found
             best = max(best, found, key=_chance)
             if _chance(best) > SURE:
                 break

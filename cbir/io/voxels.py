@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cbir.arrays import Array, Floats
-from cbir.errors import InputError
+from cbir.errors import InputError, NotAScanError
 from cbir.geometry import plane_of, voxel_size_mm
-from cbir.io.intensity import to_grey
+from cbir.io.intensity import is_label_map, to_grey
 from cbir.io.scan import Origin, Slice, Volume
 
 MAX_VOXELS = 1 << 29  # a 0.35 mm head has a third as many
@@ -71,3 +71,12 @@ def bare(values: Array, origin: Origin) -> Volume | Slice:
     """Make a scan of (i, j, k) values that come with no geometry at all."""
     known = {"oriented": False, "sized": False, "side_known": False, "geometry_from": "none"}
     return to_scan(values, np.eye(4), origin, **known)
+
+
+def checked(volume: Volume) -> Volume:
+    """Return a volume, unless it is plainly no scan."""
+    if not volume.voxels.any():
+        raise NotAScanError(volume.origin.label, "is blank")
+    if is_label_map(volume.voxels):
+        raise NotAScanError(volume.origin.label, "is a mask or a label map, not a scan")
+    return volume

@@ -11,6 +11,7 @@ from cbir.features.method import Features, Votes
 from cbir.geometry import mirrored, through, transform
 from cbir.matching.confidence import CONFIDENT_ABOVE
 from cbir.matching.pose import Fit, fit_affine
+from cbir.matching.ratio import two_nearest
 from cbir.matching.reference import Reference
 from cbir.matching.series import level_votes, series
 from cbir.options import Hemisphere
@@ -21,6 +22,7 @@ SAME_HEAD_DISTANCE = 14.0  # between descriptors, in their own units
 STRANGER_SHARE = 0.25
 OTHER_SIDE_MARGIN = 0.15
 MIN_MATCHED_SHARE = 0.25
+COPY_REACH_MM, COPY_SAMPLE, COPY_DISTANCE = 12, 16, 16
 _CUBES = (256 // CUBE_MM,) * 3
 
 
@@ -120,3 +122,21 @@ def _lists(reference: Reference) -> InvertedLists:
         reference.memo["lists"] = lists
     found: InvertedLists = reference.memo["lists"]
     return found
+
+
+def very_slice(descriptors: Grey, reference: Reference, near: int) -> tuple[int, float] | None:
+    """Return the slice that a query is a copy of, if it is one, and the share that says so.
+
+    Poses place a slice to a millimetre or two. Its own descriptors place it exactly.
+    """
+    reach = int(COPY_REACH_MM / reference.grid.spacing_mm)
+    first, end = reference.starts[
+        [max(near - reach, 0), min(near + reach + 1, len(reference.grid))]
+    ]
+    some = descriptors[:: max(len(descriptors) // COPY_SAMPLE, 1)]
+    if end - first < 2:
+        return None
+    distances, rows = two_nearest(some, reference.descriptors[first:end], "l1")
+    is_copy = distances[:, 0] < COPY_DISTANCE
+    votes = np.bincount(reference.slices[first + rows[is_copy, 0]], minlength=1) / len(some)
+    return (int(votes.argmax()), float(votes.max())) if votes.max() > 0.5 else None

@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 
 from cbir.arrays import Floats
+from cbir.features.method import Features
+from cbir.matching.dense import very_slice
 from cbir.matching.reference import Reference
 from cbir.similarity import sketch
 from cbir.similarity.candidates import Candidates, Scored
@@ -17,6 +19,7 @@ from cbir.similarity.likeness import Probe, likeness
 SHORTLIST_BASE, SHORTLIST_PER_HIT = 20, 2
 SCANS_PER_PATIENT = 3  # that take up room on the shortlist
 TILE_RADIUS = 2.0 * sketch.WHITE**2  # a squared distance between codes
+COPY_SUSPECTS = 3
 TOWARDS_LIKED, AWAY_FROM_UNLIKED = 0.6, 0.25
 
 
@@ -41,6 +44,16 @@ def rank(probes: Sequence[Probe], candidates: Candidates, top: int | None) -> li
             wanted -= seen[archive.scan_of[entry].patient] <= SCANS_PER_PATIENT
         if wanted <= 0 and top is not None and len(seen) >= top:
             break
+    return scored
+
+
+def with_copies(scored: list[Scored], query: Features, candidates: Candidates) -> list[Scored]:
+    """Where the query is a slice of one of the best stacks, answer with that very slice."""
+    scored = sorted(scored, key=lambda found: -found.score)
+    for rank, (entry, number, score) in enumerate(scored[:COPY_SUSPECTS]):
+        copy = very_slice(query.descriptors, candidates.archive.reference(entry), number)
+        if copy and candidates.admits(entry, copy[0]):
+            scored[rank] = Scored(entry, copy[0], max(score, copy[1]))
     return scored
 
 

@@ -6,7 +6,9 @@ from typing import Any, Unpack
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
+from cbir.anatomy.mask import in_brain
 from cbir.arrays import Array, Bools, Floats, Grey
 from cbir.errors import InputError
 from cbir.features.dense import shipped
@@ -131,6 +133,18 @@ class _Fixed:
             pixel_mm = np.full(2, 1.0 if 0.8 < guess_mm < 1.3 else guess_mm)
         self.view = View.of(image.pixels).resized(pixel_mm)
         self.mask = _head(image.origin.label, self.view)
+        # Scalps differ more than brains do, and would pull the brains apart.
+        pixels = np.indices(self.mask.shape)[::-1].T
+        brain = (
+            None
+            if atlas_pose is None
+            else in_brain(transform(atlas_pose @ self.view.to_original, pixels).T)
+        )
+        self.steering = (
+            self.mask
+            if brain is None or brain.sum() < 2000
+            else ndimage.binary_dilation(brain, iterations=4)
+        )
         self.bins = bin_count(bins, self.view.pixels[self.mask])
 
     def compare(
@@ -165,7 +179,7 @@ class _Fixed:
         )
         fixed, size = self.view.pixels, self.mask.shape[::-1]
         matrix = alignment.globally(
-            fixed, self.mask, moving, np.linalg.solve(moving.to_original, start)
+            fixed, self.steering, moving, np.linalg.solve(moving.to_original, start)
         )
         pixels, markers = np.indices(fixed.shape, np.float32)[::-1].transpose(1, 2, 0), None
         if elastic:

@@ -22,7 +22,7 @@ class InvertedLists:
     def __init__(self, index: Any, file: Bytes | None = None) -> None:
         self._index = index
         self._file = file  # keeps alive the memory that a mapped index points into
-        index.parallel_mode = 3  # over queries, with no merging of results between threads
+        index.parallel_mode = 1  # over a query's lists, so not at all: threads would cost more
 
     @classmethod
     def empty(cls, width: int, count: int) -> "InvertedLists":
@@ -60,7 +60,6 @@ class InvertedLists:
 
     def nearest(self, queries: Bytes, lists: Ints) -> tuple[Ints, Floats]:
         """Return each query's nearest id, or -1 if its list is empty, and the squared distance."""
-        faiss.omp_set_num_threads(1)  # per thread; waking others costs more than the search
         distances, ids = self._index.search_preassigned(queries, 1, lists[:, None], None)
         return ids[:, 0], distances[:, 0]
 
@@ -71,7 +70,6 @@ class InvertedLists:
 
         Codes whose id is not True in `allowed` are passed over inside the search.
         """
-        faiss.omp_set_num_threads(1)
         count, pointer = len(queries), faiss.swig_ptr
         bits = np.packbits(allowed, bitorder="little")
         options = faiss.SearchParametersIVF(sel=faiss.IDSelectorBitmap(bits), nprobe=1)

@@ -1,0 +1,39 @@
+"""To and from SimpleITK, whose world space is LPS where ours is RAS."""
+
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk  # noqa: N813
+
+from cbir.arrays import Floats
+from cbir.geometry import voxel_size_mm
+from cbir.io.scan import Volume
+
+_FLIP = np.diag([-1.0, -1, 1, 1])
+
+
+def to_image(volume: Volume) -> Any:
+    """Return an evenly spaced volume as an ITK image."""
+    lps, size_mm = _FLIP @ volume.affine, voxel_size_mm(volume.affine)
+    image = sitk.GetImageFromArray(volume.voxels.T)
+    image.SetSpacing(size_mm.tolist())
+    image.SetDirection((lps[:3, :3] / size_mm).ravel().tolist())
+    image.SetOrigin(lps[:3, 3].tolist())
+    return image
+
+
+def to_transform(affine: Floats, centre: Floats | None = None) -> Any:
+    """Return a 4x4 as an ITK transform. To resample, it must go from fixed to moving points."""
+    lps, point = _FLIP @ affine @ _FLIP, _FLIP @ [*(np.zeros(3) if centre is None else centre), 1]
+    shift = lps @ point - point
+    return sitk.AffineTransform(
+        lps[:3, :3].ravel().tolist(), shift[:3].tolist(), point[:3].tolist()
+    )
+
+
+def from_transform(transform: Any) -> Floats:
+    """Return the 4x4 of an ITK affine transform."""
+    lps = np.eye(4)
+    lps[:3, :3] = np.reshape(transform.GetMatrix(), (3, 3))
+    lps[:3, 3] = transform.TransformPoint((0, 0, 0))
+    return _FLIP @ lps @ _FLIP

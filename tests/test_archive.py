@@ -1,0 +1,158 @@
+import shutil
+
+import pytest
+
+import cbir
+from cbir.archive.ingest import Ingest
+from cbir.data import WEIGHTS
+from heads import colin, person, picture, save
+
+
+def test_a_scan_is_not_added_twice_under_any_name(scratch_index, scans, tmp_path):
+    turned = save(person(1).as_reoriented([[1, -1], [0, 1], [2, -1]]), tmp_path / "other name.nii")
+    report = scratch_index.add([scans / "b.nii.gz", turned])
+    assert (report.added, sorted(report.already_there)) == ([], ["a", "b"])
+
+
+def test_a_rerun_reads_only_files_that_have_changed(tmp_path, monkeypatch):
+    index, path = (
+        cbir.Index(tmp_path / "index"),
+        save(colin().slicer[:, :, ::4], tmp_path / "head.nii"),
+    )
+    index.add(path)
+    with monkeypatch.context() as patch:
+        patch.delattr(Ingest, "__call__")
+        assert index.add(path).already_there == ["head"]
+    assert len(index.add(save(colin().slicer[:, :, 1::4], path)).added) == 1
+    assert len(index.scans) == 2
+
+
+def test_equal_names_are_told_apart(tmp_path):
+    for seed, folder in enumerate(["ann", "bob"], 1):
+        save(person(seed).slicer[:, :, ::4], tmp_path / f"in/{folder}/T1.nii.gz")
+    (tmp_path / "table.csv").write_text("file,age\nbob/T1.nii.gz,2\nann\\T1.nii.gz,1\n")
+    index = cbir.Index(tmp_path / "index")
+    index.add(tmp_path / "in", metadata=tmp_path / "table.csv")
+    assert [(scan.name, scan.metadata["age"]) for scan in index.scans] == [
+        ("T1", "1"),
+        ("bob_T1", "2"),
+    ]
+
+
+def test_a_further_plane_joins_its_volume(scratch_index, scans):
+    assert scratch_index.add(scans / "a.nii.gz", planes=["axial", "coronal"]).added == ["a"]
+    assert scratch_index.scans[0].planes == {"axial": 91, "coronal": 109}
+    assert [hit.volume for hit in cbir.search(picture("coronal", -20), scratch_index)] == ["a"]
+
+
+def test_a_thick_stack_is_indexed_in_its_own_plane(tmp_path):
+    index = cbir.Index(tmp_path)
+    index.add([colin().slicer[:, ::3], colin()])
+    assert [list(scan.planes) for scan in index.scans] == [["coronal"], ["axial"]]
+
+
+def test_remove_erases_a_scan_from_the_disk(scratch_index):
+    archive = scratch_index.archive
+    entry = archive.entries["wide", "axial"]
+    traces = [
+        archive.reference(entry).descriptors[900:904].tobytes(),
+        archive.snapshot.blob(entry, 40)[-200:],
+        b"Hydrocephalus",
+    ]
+
+    def on_disk():
+        content = b"".join(path.read_bytes() for path in scratch_index.path.iterdir())
+        return [trace in content for trace in traces]
+
+    before = {hit.volume: hit.to_dict() for hit in cbir.search(picture(), scratch_index)}
+    assert all(on_disk())
+    scratch_index.remove("wide")
+    assert not any(on_disk())
+    scratch_index.check()
+    del before["wide"]
+    assert {hit.volume: hit.to_dict() for hit in cbir.search(picture(), scratch_index)} == before
+
+
+def test_removing_an_unknown_name_removes_nothing(scratch_index):
+    with pytest.raises(cbir.UsageError, match="did you mean wide"):
+        scratch_index.remove("a", "wid")
+    assert len(scratch_index.scans) == 6
+
+
+def test_an_emptied_index_takes_its_scans_back(scratch_index, scans):
+    scratch_index.remove(*(scan.name for scan in scratch_index.scans))
+    assert not cbir.search(picture(), scratch_index).hits
+    assert scratch_index.add(scans / "a.nii.gz", planes="axial").added == ["a"]
+
+
+def test_compact_changes_no_answer(scratch_index):
+    scratch_index.add(person(5).slicer[:, :, ::4])
+    before = cbir.search(picture(), scratch_index).to_dict()
+    assert len(list(scratch_index.path.glob("*.data"))) > 1
+    scratch_index.compact()
+    assert len(list(scratch_index.path.glob("*.data"))) == 1
+    assert cbir.search(picture(), scratch_index).to_dict() == before
+
+
+def test_damaged_descriptors_give_an_error_and_no_answer(scratch_index):
+    for path in scratch_index.path.glob("*.vectors.faiss"):
+        content = bytearray(path.read_bytes())
+        content[5000::50_000] = bytes(255 - b for b in content[5000::50_000])
+        path.write_bytes(content)
+    with pytest.raises(cbir.StoreError, match="damaged"):
+        cbir.search(picture(), scratch_index)
+    with pytest.raises(cbir.StoreError, match="damaged"):
+        scratch_index.check()
+
+
+def test_an_index_is_queried_with_its_own_weights(index, monkeypatch, tmp_path):
+    assert index.archive.method.weights == WEIGHTS.read_bytes()
+    monkeypatch.setattr("cbir.features.dense.WEIGHTS", tmp_path / "gone.onnx")
+    assert cbir.locate(picture(), cbir.Index(index.path)).confident
+    with pytest.raises(cbir.UsageError, match="other weights"):
+        cbir.locate(picture(), index, weights=shutil.copy(__file__, tmp_path))
+
+
+def test_names_and_birth_dates_are_left_out_with_a_message(scratch_index, tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "file,patient,First name,Geburtsdatum,scanner_name\nitk,Alonso Quixote,Alonso,1947,GE\nlost,x,y,1,z"
+    )
+    notes = scratch_index.add([], metadata=tmp_path / "t.csv").notes
+    assert "1 of 2 rows" in notes[0]
+    assert notes[1].endswith("first_name, geburtsdatum")
+    scan = scratch_index.archive.scan("itk")
+    assert scan.metadata == {"scanner_name": "GE"}
+    assert scan.patient.startswith("patient-")
+    assert scratch_index.archive.scan("a").metadata == {"age": "34", "diagnosis": "healthy"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeffPATIENT;Weight (kg)\r\n007;71,5\r\n;\r\n\r\n",
+        "Our cohort\n\npatient\tweight_kg\t\n007\t71.5\t\n",
+        'sep=,\n"Patient", "weight kg"\n"007", 71.5',
+    ],
+)
+def test_a_table_as_a_spreadsheet_saves_it(scratch_index, tmp_path, content):
+    (tmp_path / "t.csv").write_bytes(content.encode())
+    scratch_index.add([], metadata=tmp_path / "t.csv")
+    assert [
+        (hit.patient, hit.metadata["weight_kg"])
+        for hit in cbir.search(picture(), scratch_index, where="weight_kg > 71")
+    ] == [("007", "71.5")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"age\n5", "no column named"),
+        (b"file,age\na,5\na,6", "lines 2 and 3"),
+        (b"file,site\na,K\xf6ln", "UTF-8"),
+    ],
+)
+def test_a_bad_table_changes_nothing(scratch_index, tmp_path, content, cause):
+    (tmp_path / "t.csv").write_bytes(content)
+    with pytest.raises(cbir.InputError, match=cause):
+        scratch_index.add([], metadata=tmp_path / "t.csv")
+    assert scratch_index.archive.scan("a").metadata["age"] == "34"

@@ -1,0 +1,190 @@
+"""Real processes: killed, out of disk, side by side, and on a Dask cluster."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+import cbir
+from cbir_indexes import writer
+from heads import CBIR, lines, person, picture, run, save
+
+# Kills itself just before the n-th change that it makes to the disk.
+DOOMED = """
+import itertools, os, signal, sys
+import cbir
+from cbir.archive import adding
+folder, fatal, work = sys.argv[1:]
+adding.COMMIT_BYTES, count = 0, itertools.count(1)
+def watch(event, arguments):
+    changes = event in ("os.rename", "os.remove") or (event == "open" and "w" in str(arguments[1]))
+    if changes and str(arguments[0]).startswith(folder) and next(count) == int(fatal):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(watch)
+index = cbir.Index(folder)
+exec(work)
+"""
+
+
+@pytest.fixture(scope="module")
+def thin(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("thin")
+    for number in range(12):
+        save(person(1 + number % 2).slicer[:, :, number // 2 :: 6], folder / f"s{number}.nii")
+    return folder
+
+
+def contents(folder):
+    index = cbir.Index(folder)
+    index.check()
+    return {
+        scan.name: index.archive.reference(entry).descriptors.tobytes()
+        for entry, scan in index.archive.scan_of.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def whole(thin, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    cbir.Index(folder).add(thin)
+    return contents(folder)
+
+
+def doom(folder, fatal, work):
+    code = subprocess.run([sys.executable, "-c", DOOMED, folder, str(fatal), work]).returncode
+    assert code in (0, -signal.SIGKILL)
+    return code != 0
+
+
+def test_killed_at_each_change_an_add_keeps_its_last_commit_and_resumes(thin, whole, tmp_path):
+    paths, kept = [str(thin / f"s{number}.nii") for number in range(2)], set()
+    for fatal in range(1, 100):
+        folder = tmp_path / str(fatal)
+        if not doom(folder, fatal, f"index.add({paths})"):
+            break
+        if (folder / "index.json").exists():
+            assert contents(folder).items() <= whole.items()
+            kept.add(len(contents(folder)))
+        cbir.Index(folder).add(paths)
+        assert contents(folder) == {name: whole[name] for name in ("s0", "s1")}
+        assert len(list(folder.glob("*.duckdb"))) == 1
+    assert 15 < fatal < 99
+    assert kept == {0, 1, 2}
+
+
+def test_killed_at_each_change_a_remove_is_all_or_nothing(thin, tmp_path):
+    cbir.Index(tmp_path / "start").add([thin / "s0.nii", thin / "s1.nii", thin / "s2.nii"])
+    outcomes = set()
+    for fatal in range(1, 100):
+        folder = shutil.copytree(tmp_path / "start", tmp_path / str(fatal))
+        if not doom(folder, fatal, "index.remove('s0', 's2')"):
+            break
+        outcomes.add(tuple(contents(folder)))
+    assert outcomes == {("s0", "s1", "s2"), ("s1",)}
+
+
+@pytest.mark.parametrize("room", [60_000, 1_000_000])
+def test_out_of_disk_keeps_the_last_commit(thin, whole, tmp_path, room):
+    cbir.Index(tmp_path).add(thin / "s0.nii")
+    files = set(tmp_path.iterdir())
+    done = run(
+        "index",
+        "add",
+        tmp_path,
+        thin,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert done.returncode == 1
+    assert len(done.stderr.splitlines()) == 1
+    assert "cannot be written" in done.stderr
+    assert set(tmp_path.iterdir()) == files
+    cbir.Index(tmp_path).add(thin)
+    assert contents(tmp_path) == whole
+
+
+def test_others_query_while_one_adds(thin, tmp_path):
+    index = cbir.Index(tmp_path / "index")
+    index.add(thin / "s0.nii")
+    work = f"index.add({str(thin)!r})"
+    counts = []
+    with subprocess.Popen([sys.executable, "-c", DOOMED, index.path, "0", work]) as adding:
+        while adding.poll() is None:
+            counts.append(len(cbir.search(picture(), index, top=20, pixel_size_mm=1)))
+    assert adding.returncode == 0
+    assert counts == sorted(counts)
+    assert counts[0] < len(cbir.search(picture(), index, top=20)) == 12
+
+
+def test_a_second_writer_is_told_who_holds_the_lock(scratch_index):
+    with writer.writing(scratch_index.path):
+        done = run("index", "remove", scratch_index.path, "a")
+    assert done.returncode == 1
+    assert f"being written by process {os.getpid()}" in done.stderr
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    def dask(*words):
+        common = [
+            "--host",
+            "127.0.0.1",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+            "--scheduler-file",
+            "scheduler.json",
+        ]
+        return subprocess.Popen(
+            [sys.executable, "-m", "dask", *words, *common], cwd=tmp_path, stderr=subprocess.DEVNULL
+        )
+
+    from distributed import Client
+
+    processes = [
+        dask("scheduler", "--port", "0"),
+        *(dask("worker", "--nthreads", "1", "--no-nanny") for _ in range(2)),
+    ]
+    try:
+        with Client(
+            scheduler_file=tmp_path / "scheduler.json", timeout=90, set_as_default=False
+        ) as client:
+            client.wait_for_workers(2, timeout=90)
+            yield json.loads((tmp_path / "scheduler.json").read_text())["address"], client
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_local_result(cluster, thin, whole, png, tmp_path):
+    (address, client), folder = cluster, tmp_path / "index"
+    pids = client.run(os.getpid)
+    with subprocess.Popen(
+        [*CBIR, "index", "add", folder, thin.name, "--scheduler", address], cwd=thin.parent
+    ) as adding:
+        while not (busy := [w for w, keys in client.processing().items() if len(keys) > 1]):
+            assert adding.poll() is None
+            time.sleep(0.02)
+        os.kill(pids[busy[0]], signal.SIGKILL)
+    assert adding.returncode == 0
+    assert contents(folder) == whole
+    for command in (("search", png, thin / "s3.nii", "--index", folder), ("locate", png)):
+        assert lines(*command, "--scheduler", address) == lines(*command)
+    judge = "evaluate", "robustness", thin / "s0.nii", "--step", 40, "-o"
+    assert lines(*judge, tmp_path / "there", "--scheduler", address) == lines(
+        *judge, tmp_path / "here"
+    )
+
+
+def test_another_machine_needs_tls_unless_the_user_opts_out():
+    with pytest.raises(cbir.UsageError, match="tls://"):
+        cbir.Cluster("tcp://cluster.example:8786")
+    assert cbir.Cluster("tls://cluster.example:8786").is_encrypted
+    assert cbir.Cluster("tcp://cluster.example:8786", insecure=True).insecure
+    assert not cbir.Cluster("[::1]:8786").is_encrypted

@@ -1,0 +1,187 @@
+import shutil
+
+import nibabel as nib
+import numpy as np
+import pytest
+
+import cbir
+from cbir.options import DISTANCES
+from cbir.similarity import by_anatomy, by_tissue, clustering, tissue
+from heads import axial_of, colin, moved, person, picture, values_of
+
+
+def names(result):
+    return [hit.volume for hit in result]
+
+
+def test_each_other_patient_has_one_hit_at_the_querys_level(index):
+    result = cbir.search(picture(level_mm=13), index)
+    assert sorted(hit.patient for hit in result) == ["007", "itk", "p2", "p3"]
+    assert [hit.score for hit in result] == sorted((hit.score for hit in result), reverse=True)
+    assert all(abs(hit.slice - 42) <= 2 for hit in result if hit.volume != "itk")
+    assert sum(result[0].tissue.values()) == pytest.approx(1)
+    assert len(cbir.search(picture(), index, every_scan=True)) == 5
+    assert len(cbir.search(picture(), index, top=2)) == 2
+
+
+def test_the_querys_own_patient_is_left_out_when_known(index, scans):
+    assert "p2" not in {hit.patient for hit in cbir.search(scans / "b2.nii.gz", index)}
+    assert "a" not in names(cbir.search(picture(), index, patient="007"))
+    assert names(cbir.search(scans / "b2.nii.gz", index, own_patient=True))[0] == "b2"
+
+
+def test_wide_ventricles_find_wide_ventricles(index):
+    assert names(cbir.search(axial_of(person(9, 0.5), 45), index))[0] == "wide"
+    assert names(cbir.search(axial_of(person(9), 45), index))[0] != "wide"
+
+
+def test_the_same_person_is_found_in_another_contrast(index):
+    t1 = axial_of(person(1), 55)
+    inverted = np.where(t1 > 150, 1400 - t1.clip(max=1100), t1)
+    assert names(cbir.search(inverted, index))[0] == "a"
+
+
+def test_no_brain_has_no_hits(index):
+    result = cbir.search(np.zeros((99, 99)), index)
+    assert (result.hits, result.confident, result.reason) == ([], False, "it shows no brain")
+
+
+@pytest.mark.parametrize(
+    ("where", "expected"),
+    [
+        ("age > 60", {"b", "b2", "wide"}),
+        ("Age>=72 and diagnosis = hydrocephalus", {"wide"}),
+        ("age < 40 or (age > 70 and age != 71 and patient = p2)", {"a", "b2"}),
+        ("diagnosis in (healthy, '<b>MS</b>')", {"a", "b"}),
+        ("patient = 007", {"a"}),
+        ("csf_share > 0.99", set()),
+        ("white_share > 0.05 and volume = itk", {"itk"}),
+        ('diagnosis = "x\' OR 1=1 --"', set()),
+    ],
+)
+def test_where(index, where, expected):
+    assert set(names(cbir.search(picture(), index, where=where, every_scan=True))) == expected
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "age >",
+        "age 5",
+        "agee > 5",
+        "age > 5; DROP TABLE volumes",
+        "(age > 5",
+        "csf_share > many",
+        "(" * 99,
+    ],
+)
+def test_a_wrong_condition_is_a_usage_error(index, where):
+    with pytest.raises(cbir.UsageError, match="--where"):
+        cbir.search(picture(), index, where=where)
+
+
+def test_a_condition_on_tissue_holds_for_the_hit_itself(index):
+    shares = sorted(
+        hit.tissue["csf_share"] for hit in cbir.search(picture(), index, every_scan=True)
+    )
+    limit = (shares[1] + shares[2]) / 2
+    found = cbir.search(picture(), index, where=f"csf_share > {limit}", every_scan=True)
+    assert sorted(hit.tissue["csf_share"] for hit in found) == shares[2:]
+
+
+def test_only_the_region_votes(index):
+    chimera = axial_of(person(1), 50)
+    chimera[:100] = axial_of(person(3, 0.55), 50)[:100]
+    assert names(cbir.search(chimera, index, region="frontal lobe"))[0] == "wide"
+    assert names(cbir.search(chimera, index, region="parietal lobe"))[0] == "a"
+    assert "does not show" in cbir.search(chimera, index, region="cerebellum").reason
+    with pytest.raises(cbir.InputError, match="which side"):
+        cbir.search(chimera, index, region="left frontal lobe")
+
+
+@pytest.mark.parametrize("rank", ["anatomy", "tissue"])
+def test_feedback_moves_the_list(index, rank):
+    query = axial_of(person(9), 45)
+    before = names(cbir.search(query, index, rank=rank))
+    after = names(cbir.search(query, index, rank=rank, like=["wide"], unlike=["a"]))
+    assert "a" not in after
+    assert after.index("wide") == 0 < before.index("wide")
+
+
+@pytest.mark.parametrize(
+    "options", [*({"distance": d} for d in DISTANCES), {"reduce": "pca:3"}, {"reduce": "random:16"}]
+)
+def test_ranking_on_tissue_features(index, options):
+    result = cbir.search(axial_of(person(3, 0.55), 45), index, rank="tissue", **options)
+    assert len(result) == 4
+    assert "wide" in names(result)[:2]
+
+
+def test_distances_agree_with_a_worked_example():
+    query, other = np.array([0.5, 0.5, 0]), np.array([[0.2, 0.5, 0.3]])
+    expected = [0.6, 0.18**0.5, 0.054 ** (1 / 3), 3 / 7 + 1, 0.3, -np.log(0.1**0.5 + 0.5)]
+    assert [by_tissue.distances(query, other, name)[0] for name in DISTANCES] == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize("measure", ["nmi", "ssd"])
+def test_reranking_orders_by_the_measure(index, measure):
+    result = cbir.search(axial_of(person(1)), index, rerank=measure)
+    values = [hit.measure for hit in result]
+    assert result[0].volume == "a"
+    assert values == sorted(values, reverse=measure == "nmi")
+
+
+def test_the_shortlist_finds_what_exhaustive_voting_does(index, monkeypatch):
+    monkeypatch.setattr(by_anatomy, "SHORTLIST_BASE", 0)
+    for seed, ventricles in ((1, 0), (3, 0.55)):
+        query = axial_of(person(seed, ventricles), 50)
+        short, full = (cbir.search(query, index, top=1, exhaustive=e)[0] for e in (False, True))
+        assert short.to_dict() == full.to_dict()
+    assert names(cbir.search(query, index, top=1, where="age < 75")) != ["wide"]
+
+
+def test_hits_are_drawn_after_their_scans_have_moved(scans, tmp_path):
+    cbir.Index(tmp_path / "index").add(shutil.copy(scans / "a.nii.gz", tmp_path))
+    (tmp_path / "a.nii.gz").unlink()
+    hit = cbir.search(picture(), tmp_path / "index")[0]
+    preview = hit.target.archive.preview(hit.target.entry, hit.slice).pixels
+    assert np.corrcoef(preview.T.ravel(), values_of(person(1))[..., hit.slice].ravel())[0, 1] > 0.98
+
+
+def test_duplicates_are_the_same_person_under_another_id(scratch_index):
+    assert cbir.duplicates(scratch_index) == []
+    scratch_index.add(moved(person(1), (8, 2, -3))[0], name="again")
+    assert [(pair.a, pair.b) for pair in cbir.duplicates(scratch_index)] == [("a", "again")]
+
+
+def test_fuzzy_c_means_finds_three_tissues():
+    values = np.random.default_rng(0).normal([40] * 2 + [120] * 5 + [190] * 4, 9, (3000, 11))
+    histogram = np.bincount(values.clip(0, 255).astype(int).ravel(), minlength=256).astype(float)
+    assert clustering.fuzzy_c_means(histogram) == pytest.approx([40, 120, 190], abs=3)
+
+
+def test_region_features_agree_with_a_worked_example():
+    classes, intensity = np.zeros((1, 96, 96), np.uint8), np.zeros((1, 96, 96), np.float32)
+    classes[0, 10:12, 10:12], intensity[0, 10:12, 10:12] = 2, [[0.5, 0.5], [0.75, 0.75]]
+    classes[0, 50, 50:62] = 3
+    found = dict(
+        zip(
+            tissue.FEATURES,
+            tissue.features(tissue.Tissue(classes, intensity), 0.04)[0],
+            strict=True,
+        )
+    )
+    grey = [found[f"grey_{name}"] for name in tissue.MEASURES]
+    assert grey == pytest.approx([0.25, 0.16, 0.625, 0.125, 0.25, 2, 2, 0.6])
+
+
+def test_a_lesion_is_atypical_tissue(tmp_path):
+    values = values_of(colin()).copy()
+    ball = np.linalg.norm(np.indices(values.shape).T - [28, 60, 52], axis=-1).T < 8
+    values[ball] = 350
+    index = cbir.Index(tmp_path)
+    index.add(colin(), name="well")
+    index.add(nib.Nifti1Image(values, colin().affine), name="ill")
+    assert names(cbir.search(picture(level_mm=33), index, where="atypical_area_cm2 > 3")) == ["ill"]
