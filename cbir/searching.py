@@ -308,9 +308,9 @@ class Searcher:
 
 def _atlas_poses(placed: Features) -> list[Floats]:
     """Return where a query may lie in the atlas: a sagittal one on either side, unless told."""
-    if placed.placement is None:
+    if placed.atlas_pose is None:
         return []
-    pose, side = placed.placement.pose, placed.image.hemisphere
+    pose, side = placed.atlas_pose, placed.image.hemisphere
     if placed.plane != "sagittal" or side == "right":
         return [pose]
     return [mirrored(pose)] if side == "left" else [pose, mirrored(pose)]

@@ -28,7 +28,7 @@ def match_stack(
     for number, features in (placed.features if is_sampled else sample(stack, method)).items():
         assert features.placement
         is_left = grid.plane == "sagittal" and side_of(grid, number, placed.to_atlas) == "left"
-        matches = dense.match(features.descriptors, reference, -1 if is_left else 1)
+        matches = dense.match(features, reference, -1 if is_left else 1)
         points[number] = features.points[matches.rows]
         targets.append(matches.targets)
         weights.append(features.placement.weights[matches.rows])

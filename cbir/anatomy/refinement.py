@@ -1,121 +1,100 @@
-"""Refining an affine between two volumes on their mutual information.
-
-Every indexed scan goes through this, so it has some tens of milliseconds, a tenth of what
-SimpleITK takes. It can be that quick because it starts a few millimetres from the answer, where
-Fisher scoring converges in a dozen steps.
-"""
+"""Refining the affine of a volume, or the pose of a slice, on mutual information."""
 
 from functools import cache
 
+import cv2
 import numpy as np
 
-from cbir.anatomy.mask import HIGHEST_MM, LOWEST_MM, in_brain
-from cbir.arrays import Floats, Grey, Ints
-from cbir.data import ATLAS
-from cbir.geometry import homogeneous, transform, voxel_size_mm
-from cbir.io.readers import read_volume
+from cbir.anatomy.mask import HIGHEST_MM, LOWEST_MM, brain_pixels, in_brain
+from cbir.arrays import Bools, Floats, Grey
+from cbir.data import TEMPLATE
+from cbir.geometry import homogeneous, pixel_size_mm, through, transform, voxel_size_mm
 from cbir.io.scan import Volume
+from cbir.matching.information import climb, interpolate
 
 VOXEL_MM = 2.0
-BINS = 32
 MARGIN_MM = 4  # around the brain: its edge says much of its size
-QUICK, THOROUGH = (18_000, 12), (50_000, 20)  # points and steps
-STRIDE, MOMENTUM = 2.5, 0.5  # noise makes Fisher's steps too short
+QUICK, THOROUGH = (18_000, 12), (50_000, 20)  # points and steps, for a volume
+SLICE_POINTS, SLICE_STEPS, SLICE_MARGIN = 1400, 5, 1.05
 MAX_CHANGE_MM = 10.0  # on average: further than this, the search has lost its way
 MIN_COVER = 0.4  # of the brain: a thinner slab does not hold twelve parameters
 
-_SMOOTHING = np.exp(-0.5 * np.subtract.outer(np.arange(BINS), np.arange(BINS)) ** 2 / 0.8**2)
-
 
 class Fixed:
-    """A volume to register others to: its intensities at random points of its brain."""
+    """A volume to register others to: its intensities at random points in and around its brain."""
 
-    def __init__(self, volume: Volume, to_atlas: Floats) -> None:
-        voxels, affine = _coarse(volume)
+    def __init__(self, voxels: Grey, affine: Floats, to_atlas: Floats) -> None:
         box = LOWEST_MM - MARGIN_MM, HIGHEST_MM + MARGIN_MM
-        in_atlas = np.random.default_rng(0).uniform(*box, (3 * THOROUGH[0], 3))
+        in_atlas = np.random.default_rng(0).uniform(*box, (2 * THOROUGH[0], 3))
         around = MARGIN_MM * np.vstack([np.eye(3), -np.eye(3)])
         in_atlas = in_atlas[in_brain((in_atlas + around[:, None]).T).any(1)]
         points = transform(np.linalg.inv(to_atlas @ affine)[:3], in_atlas)
-        points = points[((points > 0) & (points < np.array(voxels.shape) - 1)).all(1)]
-        values = _interpolate(voxels, points.T.astype(np.float32))[0]
-        self._bins = (values * (BINS / (values.max(initial=0) + 1))).astype(np.intp)
-        self._points = transform(affine[:3], points)
+        points = points[_are_inside(points, voxels)]
+        self._values = interpolate(voxels, points.T.astype(np.float32))[0]
+        self._points = homogeneous(transform(affine[:3], points))
 
     def refine(
         self, moving: Volume, start: Floats, effort: tuple[int, int] = THOROUGH
     ) -> Floats | None:
         """Improve the 4x4 from a volume's RAS space to this one's, or return None if that fails."""
-        (count, steps), (voxels, affine) = effort, _coarse(moving)
-        to_voxel = np.linalg.inv(start @ affine)[:3]
-        points = homogeneous(self._points[:count])
-        seen = ((points @ to_voxel.T > 0) & (points @ to_voxel.T < np.array(voxels.shape) - 1)).all(
-            1
-        )
+        (count, steps), (voxels, affine) = effort, coarse(moving)
+        to_voxel, points = np.linalg.inv(start @ affine)[:3], self._points[:count]
+        seen = _are_inside(points @ to_voxel.T, voxels)
         if seen.sum() < max(MIN_COVER * len(seen), 500):
             return None
-        points, bins = np.ascontiguousarray(points[seen].T, np.float32), self._bins[:count][seen]
-        step = np.zeros((3, 4))
-        for _ in range(steps):
-            values, slopes = _interpolate(voxels, to_voxel.astype(np.float32) @ points)
-            scores = (
-                ((slopes * _pull(bins, values))[:, None] * points).reshape(12, -1).astype(float)
-            )
-            newton = np.linalg.lstsq(scores @ scores.T, scores.sum(1))[0].reshape(3, 4)
-            step = MOMENTUM * step + STRIDE * newton
-            to_voxel = to_voxel + step
-        found = np.linalg.inv(affine @ np.vstack([to_voxel, [0, 0, 0, 1]]))
-        change_mm = np.linalg.norm(
-            (start @ np.linalg.inv(found) - np.eye(4)) @ points, axis=0
-        ).mean()
-        return found if change_mm < MAX_CHANGE_MM else None
+        climbed = climb(points[seen].T, self._values[:count][seen], voxels, to_voxel, steps)
+        change = (start @ affine)[:3, :3] @ (climbed - to_voxel) @ points[::20].T
+        if not np.linalg.norm(change, axis=0).mean() < MAX_CHANGE_MM:
+            return None
+        return np.linalg.inv(affine @ np.vstack([climbed, [0, 0, 0, 1]]))
 
 
 @cache
-def atlas() -> tuple[Volume, Fixed]:
-    """Return the built-in atlas, and it ready to be registered to."""
-    volume = read_volume(ATLAS)
-    return volume, Fixed(volume, np.eye(4))
+def template() -> tuple[Grey, Floats]:
+    """Return the atlas as `coarse` makes it, from a file that is quicker to read."""
+    with np.load(TEMPLATE) as file:
+        return file["voxels"], file["affine"]
+
+
+@cache
+def atlas() -> Fixed:
+    """Return the built-in atlas, ready to be registered to."""
+    return Fixed(*template(), np.eye(4))
 
 
 def refined(volume: Volume, to_atlas: Floats) -> Floats:
     """Return a quickly refined affine to the atlas, or the same one if it cannot be."""
-    found = atlas()[1].refine(volume, to_atlas, QUICK)
+    found = atlas().refine(volume, to_atlas, QUICK)
     return to_atlas if found is None else found
 
 
-def _pull(bins: Ints, values: Floats) -> Floats:
-    """Return how much a brighter moving value would raise each point's log p(fixed | moving)."""
-    scaled = np.minimum(
-        values * np.float32((BINS - 1) / (values.mean() + 3 * values.std() + 1e-3)), BINS - 1.001
+def refined_pose(pixels: Grey, atlas_pose: Floats) -> Floats:
+    """Return the pose nearby at which a slice best fits the atlas, or the same one if none does."""
+    points = brain_pixels(atlas_pose, np.array(pixels.shape[::-1], float))
+    if points.shape[1] < 100:
+        return atlas_pose
+    points = points[
+        :, np.linspace(0, points.shape[1] - 1, min(points.shape[1], SLICE_POINTS), dtype=int)
+    ]
+    points = SLICE_MARGIN * points + (1 - SLICE_MARGIN) * points.mean(1, keepdims=True)
+    width = 2 * int(1.5 / pixel_size_mm(atlas_pose).mean()) + 1
+    columns, rows = points.astype(np.float32)[:, None]
+    values = cv2.remap(cv2.blur(pixels, (width, width)), columns, rows, cv2.INTER_LINEAR)[0]
+    (voxels, affine), points = template(), homogeneous(points.T).T
+    found = through(
+        affine,
+        climb(points, values, voxels, through(np.linalg.inv(affine), atlas_pose), SLICE_STEPS),
     )
-    lower = scaled.astype(np.intp)
-    cells, share = bins * BINS + lower, scaled - lower
-    joint = np.bincount(cells, 1 - share, BINS**2) + np.bincount(cells + 1, share, BINS**2)
-    joint = _SMOOTHING @ joint.reshape(BINS, BINS) @ _SMOOTHING + 1
-    slopes = np.diff(np.log(joint / joint.sum(0)), axis=1, append=0) * (
-        scaled.mean() / (values.mean() + 1e-3)
-    )
-    return slopes.astype(np.float32).ravel()[cells]
+    change_mm = np.linalg.norm((found - atlas_pose) @ points[:, ::20], axis=0).mean()
+    return found if change_mm < MAX_CHANGE_MM else atlas_pose
 
 
-def _interpolate(voxels: Grey, points: Floats) -> tuple[Floats, Floats]:
-    """Return the trilinear values at (3, n) voxel coordinates, and their (3, n) gradients."""
-    points = points.clip(0, np.array(voxels.shape, np.float32)[:, None] - np.float32(1.001))
-    corner = points.astype(np.intp)
-    x, y, z = points - corner.astype(np.float32)
-    strides = np.array(voxels.strides)
-    offsets = np.tensordot(strides, np.indices((2, 2, 2)), 1)[..., None]
-    cube = voxels.ravel("K")[strides @ corner + offsets].astype(np.float32)
-    along_x = cube[1] - cube[0]
-    square = cube[0] + x * along_x
-    along_y, along_x = square[1] - square[0], along_x[0] + y * (along_x[1] - along_x[0])
-    line = square[0] + y * along_y
-    along_x, along_y = (pair[0] + z * (pair[1] - pair[0]) for pair in (along_x, along_y))
-    return line[0] + z * (line[1] - line[0]), np.array([along_x, along_y, line[1] - line[0]])
+def _are_inside(points: Floats, voxels: Grey) -> Bools:
+    inside: Bools = ((points > 0) & (points < np.array(voxels.shape) - 1)).all(1)
+    return inside
 
 
-def _coarse(volume: Volume) -> tuple[Grey, Floats]:
+def coarse(volume: Volume) -> tuple[Grey, Floats]:
     """Average a volume down to voxels of about `VOXEL_MM`; return them, compact, and their affine."""
     volume = volume.evenly_spaced()
     voxels, affine = volume.voxels, volume.affine.copy()

@@ -9,8 +9,9 @@ import numpy as np
 from cbir import builtin
 from cbir.anatomy import labels
 from cbir.anatomy.placing import Placed, place_or_refuse
-from cbir.anatomy.refinement import Fixed, atlas
+from cbir.anatomy.refinement import Fixed, atlas, coarse
 from cbir.arrays import Array, Floats
+from cbir.data import ATLAS
 from cbir.errors import saving
 from cbir.features.dense import shipped
 from cbir.io.readers import PathLike, Scan, read_volume
@@ -30,7 +31,7 @@ class Registration:
         confident: Whether the matches agreed and the refinement stayed near them.
         side_known: If not, the result may be mirrored.
         scan: The scan that was registered.
-        reference: The volume that it was registered to.
+        reference: The volume that it was registered to; None for the atlas.
     """
 
     to_atlas: Floats
@@ -38,7 +39,7 @@ class Registration:
     confident: bool
     side_known: bool
     scan: Volume = field(repr=False)
-    reference: Volume = field(repr=False)
+    reference: Volume | None = field(repr=False)
 
     def save_matrix(self, path: PathLike) -> None:
         """Write `to_reference` as four lines of text."""
@@ -54,7 +55,10 @@ class Registration:
 
     def save_resampled(self, path: PathLike) -> None:
         """Write the scan, in its own units, on the reference's voxels."""
-        scan, onto = self.scan.evenly_spaced(), self.reference.evenly_spaced()
+        scan, onto = (
+            self.scan.evenly_spaced(),
+            (self.reference or read_volume(ATLAS)).evenly_spaced(),
+        )
         values = np.nan_to_num(scan.values, posinf=0, neginf=0).astype(np.float32)
         _save(Path(path), values, self.to_reference @ scan.affine, onto, order=1)
 
@@ -79,7 +83,7 @@ class Registration:
         """Return what `cbir register --json` prints."""
         return {
             "query": self.scan.origin.label,
-            "reference": self.reference.name,
+            "reference": self.reference.name if self.reference else builtin.NAME,
             "confident": self.confident,
             "side_known": self.side_known,
             "to_atlas": self.to_atlas.tolist(),
@@ -94,16 +98,15 @@ def register(scan: Scan, to: Scan | None = None, *, frame: int | None = None) ->
     """
     volume = read_volume(scan, frame)
     placed = place_or_refuse(volume, shipped())
-    template, fixed = atlas()
     start = _matched(placed)
-    found = fixed.refine(placed.volume, start)
+    found = atlas().refine(placed.volume, start)
     to_atlas = (start if found is None else found) @ placed.from_file
     confident, side_known = placed.confident and found is not None, placed.volume.side_known
     if to is None:
-        return Registration(to_atlas, to_atlas, confident, side_known, volume, template)
+        return Registration(to_atlas, to_atlas, confident, side_known, volume, None)
     other = register(to, frame=frame)
     start = np.linalg.solve(other.to_atlas, to_atlas)
-    found = Fixed(other.scan, other.to_atlas).refine(volume, start)
+    found = Fixed(*coarse(other.scan), other.to_atlas).refine(volume, start)
     confident, side_known = confident and other.confident, side_known and other.side_known
     return Registration(
         to_atlas, start if found is None else found, confident, side_known, volume, other.scan

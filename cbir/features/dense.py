@@ -18,15 +18,15 @@ from cbir.features.resampling import View
 from cbir.geometry import AXES, homogeneous, nearest_rotation, plane_of
 from cbir.io.scan import Slice
 from cbir.matching import confidence, dense
-from cbir.matching.confidence import Evidence, chance
+from cbir.matching.confidence import Evidence
 from cbir.matching.pose import fit_affine
 from cbir.matching.reference import Reference
 from cbir.options import Hemisphere
 from cbir_indexes.flat import Kind
 
 MIN_CELLS = 5
-SURE = 0.9  # no further reading is tried after one this good
-PROMISING = 0.02  # a reading this good is worth correcting
+SURE = 0.97  # no further reading is tried after one this good
+PROMISING = 0.01  # a reading this good is worth correcting
 SLACK = 0.15  # of scale and turn, in radians: the network takes this much in its stride
 SLACK_MM = 18
 _MIDDLE = np.array([cells.CANVAS_PIXELS / 2] * 2 + [1])
@@ -63,10 +63,8 @@ class Dense:
     def describe(self, image: Slice) -> Features:
         """Try readings of the slice, likeliest first, until one is sure; keep the best."""
         best = self.best_reading(image)
-        if best and best.placement:
-            is_brain = chance(confidence.IS_BRAIN, best.placement.evidence)
-            if is_brain > confidence.LOCATED_ABOVE:
-                return best
+        if best and _plausibility(best) > confidence.LOCATED_ABOVE:
+            return best
         nothing = np.zeros((0, cells.LOOK.stop), np.uint8)
         return Features(image, image.plane or "axial", np.zeros((0, 2)), nothing)
 
@@ -74,31 +72,32 @@ class Dense:
         """Return the features under the best reading, however poor that is."""
         easel, best = Easel(image), None
         for guess in easel.readings():
-            canvas = easel.draw(guess)
-            found = self._read(image, canvas, guess)
-            if found and found.placement and found.placement.chance > PROMISING:
-                better, centre = _corrected(guess, found.placement.pose)
-                off_centre_mm = np.abs(
-                    (canvas.to_original[:2] @ _MIDDLE - centre) * guess.pixel_mm
-                ).max()
-                if (
-                    _differ(guess, better)
-                    or off_centre_mm > SLACK_MM
-                    or found.placement.chance < SURE
-                ):
-                    better = better if _differ(guess, better) else guess
-                    again = self._read(image, easel.draw(better, centre), better)
-                    found = again if again and _chance(again) > _chance(found) - 0.1 else found
-            best = max(best, found, key=_chance)
-            if _chance(best) > SURE:
+            best = max(best, self._read_and_correct(image, easel, guess), key=_merit)
+            if _plausibility(best) > SURE:
                 break
         return best
+
+    def _read_and_correct(self, image: Slice, easel: Easel, guess: Reading) -> Features | None:
+        """Read again if the first pose shows that the slice was drawn well out of place."""
+        canvas = easel.draw(guess)
+        found = self.read(image, canvas, guess)
+        if not found or not found.placement or _plausibility(found) < PROMISING:
+            return found
+        better, centre = _corrected(guess, found.placement.pose)
+        off_centre_mm = np.abs((canvas.to_original[:2] @ _MIDDLE - centre) * guess.pixel_mm).max()
+        if not _differ(guess, better):
+            if off_centre_mm < SLACK_MM:
+                return found
+            better = guess
+        again = self.read(image, easel.draw(better, centre), better)
+        return again if _plausibility(again) > _plausibility(found) - 0.1 else found
 
     def vote(self, query: Features, reference: Reference, hemisphere: Hemisphere | None) -> Votes:
         """Fit a pose to the matches, and let each vote for the level that it implies."""
         return dense.vote(query, reference, hemisphere)
 
-    def _read(self, image: Slice, canvas: View, guess: Reading) -> Features | None:
+    def read(self, image: Slice, canvas: View, guess: Reading) -> Features | None:
+        """Run the network once, and fit a pose to the places that it states."""
         pixels = canvas.pixels[None, None] * np.float32(1 / 255)
         answer = self.session.run(None, {"canvas": pixels})[0].reshape(cells.CHANNELS, -1)
         points = _CENTRES @ canvas.to_original[:2].T
@@ -120,11 +119,9 @@ class Dense:
             doubt=float(chosen[:, cells.DOUBT].mean()),
             log_spread=np.log(fit.spread_mm + 0.5),
             misfit=1 - 2 * np.count_nonzero(expected & is_brain) / (expected.sum() + count),
-            distortion=np.log(stretch[0] / stretch[1]),
-            rescaling=abs(np.log(stretch.mean() / cells.HEAD_SCALE)),
         )
         pose = fit.matrix @ np.linalg.inv(canvas.to_original)
-        placement = Placement(pose, trust, evidence, chance(confidence.IS_WITHIN_5_MM, evidence))
+        placement = Placement(pose, trust, evidence)
         return Features(image, plane, points[is_brain], cells.encode(chosen), placement)
 
 
@@ -139,8 +136,13 @@ def placer(method: Method) -> Dense:
     return method if isinstance(method, Dense) else shipped()
 
 
-def _chance(features: Features | None) -> float:
-    return features.placement.chance if features and features.placement else -1
+def _plausibility(features: Features | None) -> float:
+    return features.placement.plausibility if features and features.placement else -1
+
+
+def _merit(features: Features | None) -> float:
+    placement = features and features.placement
+    return placement.plausibility + placement.chance if placement else -1
 
 
 def _corrected(guess: Reading, pose: Floats) -> tuple[Reading, Floats]:

@@ -1,11 +1,13 @@
 """What every method provides: it describes a slice, and its descriptors vote."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, Protocol
 
+from cbir.anatomy.refinement import refined_pose
 from cbir.arrays import Array, Floats
 from cbir.io.scan import Slice
-from cbir.matching.confidence import Evidence
+from cbir.matching.confidence import IS_BRAIN, IS_WITHIN_5_MM, Evidence, chance
 from cbir.matching.reference import Reference
 from cbir.matching.series import Series
 from cbir.options import Hemisphere, Plane
@@ -17,13 +19,22 @@ class Placement:
     """Where descriptors that know their place put a slice in the atlas.
 
     A sagittal slice is put in the right hemisphere. `weights` says how far each descriptor is to
-    be trusted, and `chance` is the probability that the level is within 5 mm.
+    be trusted.
     """
 
     pose: Floats
     weights: Floats = field(repr=False)
     evidence: Evidence
-    chance: float
+
+    @cached_property
+    def plausibility(self) -> float:
+        """The probability that this is a brain, read the right way up."""
+        return chance(IS_BRAIN, self.evidence)
+
+    @cached_property
+    def chance(self) -> float:
+        """The probability that the level is within 5 mm."""
+        return self.plausibility * chance(IS_WITHIN_5_MM, self.evidence)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +46,16 @@ class Features:
     points: Floats = field(repr=False)
     descriptors: Array = field(repr=False)
     placement: Placement | None = None
+
+    @cached_property
+    def atlas_pose(self) -> Floats | None:
+        """Halfway from the placement's pose to the nearest that fits the atlas's intensities.
+
+        The two err about equally and for different reasons, so their mean beats both.
+        """
+        if self.placement is None:
+            return None
+        return (self.placement.pose + refined_pose(self.image.pixels, self.placement.pose)) / 2
 
 
 @dataclass(frozen=True, eq=False)

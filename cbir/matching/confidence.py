@@ -13,14 +13,12 @@ class Evidence(NamedTuple):
     doubt: float  # the network's own, averaged over them
     log_spread: float  # how far they lie from one plane through the atlas
     misfit: float  # 1 - Dice of them and the atlas's brain on that plane
-    distortion: float  # how unequally that plane is stretched
-    rescaling: float  # how far its scale is from a usual head's
 
 
 # Logistic models: an intercept, then a weight for each field of `Evidence`.
-IS_BRAIN = (7.0, 0.5, -1.0, -1.5, -9.0, -5.0, -2.0)
-IS_WITHIN_5_MM = (9.0, 0.3, -2.0, -1.5, -9.0, -5.0, -2.0)
-LOCATED_ABOVE = 0.2
+IS_BRAIN = (-2.09, 2.92, -3.89, -6.56, -1.19)
+IS_WITHIN_5_MM = (2.95, 0.91, -3.98, -1.31, -1.09)
+LOCATED_ABOVE = 0.4
 CONFIDENT_ABOVE = 0.8
 
 PEAK_MARGIN = 1.0

@@ -19,7 +19,6 @@ from cbir_indexes.lists import InvertedLists
 
 CUBE_MM = 16  # a descriptor is compared with those that state a place in the same cube
 SAME_HEAD_DISTANCE = 14.0  # between descriptors, in their own units
-STRANGER_SHARE = 0.25
 OTHER_SIDE_MARGIN = 0.15
 MIN_MATCHED_SHARE = 0.25
 COPY_REACH_MM, COPY_SAMPLE, COPY_DISTANCE = 12, 16, 16
@@ -38,23 +37,29 @@ class Matches:
     sameness: Floats
 
 
-def match(descriptors: Grey, reference: Reference, side: int) -> Matches:
+def match(query: Features, reference: Reference, side: int, pose: Floats | None = None) -> Matches:
     """Find each descriptor's nearest in FAISS. `side` is -1 for a left sagittal slice, else 1.
 
     A match lies up to a cell away from the point that it stands for, and the places that the two
     descriptors state say how far. Its own error of place is carried over as far as it is alike:
-    the same tissue is misplaced in the same way, and a stranger's only in part.
+    the same tissue is misplaced in the same way, whereas a stranger's error is only noise. For the
+    rest, a stated place is corrected as `pose`, if given, corrects the query's placement.
     """
     assert reference.to_atlas is not None
-    found, squares = _lists(reference).nearest(descriptors, _list_numbers(descriptors, side < 0))
+    assert query.placement
+    lists = _list_numbers(query.descriptors, side < 0)
+    found, squares = _lists(reference).nearest(query.descriptors, lists)
     rows = np.flatnonzero(found >= 0)
-    found, unfold = found[rows], np.array([side, 1, 1])
-    from_atlas = np.linalg.inv(reference.to_atlas)[:3]
-    ours = transform(from_atlas, cells.place_of(descriptors[rows]) * unfold)
-    theirs = transform(from_atlas, cells.place_of(reference.descriptors[found]) * unfold)
-    sameness = np.exp(squares[rows] / -(SAME_HEAD_DISTANCE**2))
-    share = STRANGER_SHARE + (1 - STRANGER_SHARE) * sameness
-    return Matches(rows, ours + share[:, None] * (reference.world_points(found) - theirs), sameness)
+    found, sameness = found[rows], np.exp(squares[rows] / -(SAME_HEAD_DISTANCE**2))[:, None]
+    ours, theirs = (
+        cells.place_of(query.descriptors[rows]),
+        cells.place_of(reference.descriptors[found]),
+    )
+    if pose is not None:
+        ours += (1 - sameness) * transform(pose - query.placement.pose, query.points[rows])
+    from_atlas = np.linalg.inv(reference.to_atlas)[:3] * (side, 1, 1, 1)
+    errors = reference.world_points(found) - transform(from_atlas, theirs)
+    return Matches(rows, transform(from_atlas, ours) + sameness * errors, sameness[:, 0])
 
 
 def vote(query: Features, reference: Reference, hemisphere: Hemisphere | None) -> Votes:
@@ -97,9 +102,9 @@ def _match_either_side(
 ) -> tuple[int, Matches]:
     """Without a hemisphere, keep to the right, unless the left shows the very same tissue."""
     side = -1 if query.plane == "sagittal" and hemisphere == "left" else 1
-    matches = match(query.descriptors, reference, side)
+    matches = match(query, reference, side, query.atlas_pose)
     if query.plane == "sagittal" and hemisphere is None:
-        left = match(query.descriptors, reference, -1)
+        left = match(query, reference, -1, query.atlas_pose)
         gain = (left.sameness.sum() - matches.sameness.sum()) / len(query.points)
         if gain > OTHER_SIDE_MARGIN or len(left.rows) > 2 * len(matches.rows):
             return -1, left

@@ -96,7 +96,7 @@ def compare(
         raise InputError(
             second.origin.label, f"is {theirs.plane}, and {first.origin.label} is {ours.plane}"
         )
-    poses = [features.placement and features.placement.pose for features in (ours, theirs)]
+    poses = [features.atlas_pose for features in (ours, theirs)]
     fixed = _Fixed(first, poses[0], bins)
     return fixed.compare(
         second.origin.label, View.of(second.pixels), poses[1], elastic, MEASURES, second

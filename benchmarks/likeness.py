@@ -1,0 +1,209 @@
+"""Search by likeness: ventricles, feedback, the same person, and duplicates."""
+
+import tempfile
+from collections import Counter
+from functools import cache
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from scipy import ndimage
+
+import cbir
+import corpus
+from cbir.anatomy.labels import LabelMap, built_in
+from corpus import report
+
+
+@cache
+def ventricle_zone() -> LabelMap:
+    """Return all that lies within 7 mm of the atlas's lateral ventricles."""
+    labels = built_in()
+    names = np.array([s.name == "lateral ventricle" for s in labels.structures])
+    return LabelMap(
+        (ndimage.distance_transform_edt(~names[labels.voxels]) < 7).view(np.uint8),
+        labels.affine,
+        [],
+    )
+
+
+@cache
+def stack_of(member):
+    return member.stack("axial")
+
+
+@cache
+def slice_of(member, number: int) -> corpus.Query:
+    return corpus.cut(member, stack_of(member), number)
+
+
+@cache
+def ventricle_cm2(member, number: int) -> float:
+    """Count dark raw T1 pixels near the true transform's ventricles: the ranking uses neither."""
+    query = slice_of(member, number)
+    zone = (
+        ventricle_zone().cut(
+            query.pose, *(np.arange(n, dtype=float) for n in query.pixels.shape[::-1])
+        )
+        > 0
+    )
+    if not zone.any():
+        return 0.0
+    dark = query.pixels[zone] < 0.45 * np.percentile(query.pixels[zone], 90)
+    return dark.sum() * abs(np.linalg.det(query.pose[:2, :2])) / 100
+
+
+def at_level(member, centre: np.ndarray) -> int:
+    return round(stack_of(member).grid.position_of(np.linalg.solve(member.to_mni, [*centre, 1])))
+
+
+@cache
+def embedding(member, number: int) -> np.ndarray:
+    import dino
+
+    return dino.embed([slice_of(member, number).pixels])[0]
+
+
+def by_dino(query: corpus.Query, others: list) -> list:
+    """DINOv2 is handed each scan's slice at the true level, and has only to rank them."""
+    ours = embedding(query.member, query.number)
+    return sorted(
+        others,
+        key=lambda m: (
+            -ours @ embedding(m, min(max(at_level(m, query.centre), 0), len(stack_of(m)) - 1))
+        ),
+    )
+
+
+def ventricles(asked: list, archive: list, index: cbir.Index, with_dino: bool) -> None:
+    by_name, errors = {member.name: member for member in archive}, {}
+    for query in asked:
+        size, others = (
+            ventricle_cm2(query.member, query.number),
+            [m for m in archive if m.name != query.member.name],
+        )
+        gaps = {m: abs(ventricle_cm2(m, at_level(m, query.centre)) - size) for m in others}
+        hits = cbir.search(query.pixels, index, pixel_size_mm=1, top=5, patient=query.member.name)
+        found = {
+            "random": list(gaps.values()),
+            "cbir": [abs(ventricle_cm2(by_name[hit.volume], hit.slice) - size) for hit in hits],
+            "best_possible": sorted(gaps.values())[:5],
+        }
+        if with_dino:
+            found["dinov2"] = [gaps[m] for m in by_dino(query, others)[:5]]
+        for name, values in found.items():
+            errors.setdefault(name, []).append(np.mean(values))
+    random = np.mean(errors.pop("random"))
+    ratios = {name: np.mean(values) / random for name, values in errors.items()}
+    report(
+        "ventricle error of the top five, over that of random slices",
+        queries=len(asked),
+        scans=len(archive),
+        random_cm2=random,
+        **ratios,
+    )
+
+
+def feedback(asked: list, archive: list, index: cbir.Index) -> None:
+    """The user wants the widest quarter of ventricles, whatever the query's, and marks ten hits."""
+    precisions = []
+    for query in asked:
+        sizes = {m.name: ventricle_cm2(m, at_level(m, query.centre)) for m in archive}
+        wanted = {
+            name for name, size in sizes.items() if size > np.percentile(list(sizes.values()), 75)
+        }
+        options = {"pixel_size_mm": 1, "patient": query.member.name}
+        twenty = [hit.volume for hit in cbir.search(query.pixels, index, top=20, **options)]
+        seen = twenty[:10]
+        marks = {
+            "like": [n for n in seen if n in wanted],
+            "unlike": [n for n in seen if n not in wanted],
+        }
+        after = [hit.volume for hit in cbir.search(query.pixels, index, top=20, **marks, **options)]
+        lists = seen, after[:10], twenty[10:], [name for name in after if name not in seen][:10]
+        precisions.append([10 * len(wanted & set(names)) for names in lists])
+    names = "before", "after", "unmarked_before", "unmarked_after"
+    report(
+        "precision at 10 with feedback",
+        queries=len(asked),
+        **dict(zip(names, np.mean(precisions, 0), strict=True)),
+    )
+
+
+def same_person(scans: list, folder: Path, with_dino: bool) -> None:
+    first = {
+        m.patient: m
+        for m in sorted(filter(stack_of, scans), key=lambda m: m.columns["contrast"] == "T1")
+    }
+    owners, index = (
+        {m.name: m.patient for m in first.values()},
+        corpus.index_of(list(first.values()), folder),
+    )
+    right = {}
+    for query in corpus.queries([m for m in scans if m.name not in owners], step_mm=36):
+        top = {
+            "cbir": [
+                owners[hit.volume]
+                for hit in cbir.search(query.pixels, index, pixel_size_mm=1, top=1)
+            ]
+        }
+        if with_dino:
+            top["dinov2"] = [by_dino(query, list(first.values()))[0].patient]
+        for name, found in top.items():
+            right.setdefault(name, {}).setdefault(query.member.patient, []).append(
+                found == [query.member.patient]
+            )
+    shares = {
+        name: 100 * np.mean([np.mean(p) for p in people.values()]) for name, people in right.items()
+    }
+    report(
+        "same person first",
+        queries=sum(map(len, right["cbir"].values())),
+        people=len(right["cbir"]),
+        **shares,
+    )
+
+
+def duplicates(scans: list, index: cbir.Index) -> None:
+    by_name, counts = {member.name: member for member in scans}, Counter()
+    found = {frozenset((pair.a, pair.b)) for pair in cbir.duplicates(index)}
+    for a, b in combinations(by_name.values(), 2):
+        is_revisit = {"s1", "s2"} <= {*a.name.split("_"), *b.name.split("_")}
+        kind = "repeat visits" if is_revisit else "one visit"
+        kind = (
+            kind
+            if a.patient == b.patient
+            else "healthy strangers"
+            if a.group == b.group == "healthy"
+            else "other strangers"
+        )
+        counts[kind, "pairs"] += 1
+        counts[kind, "listed"] += frozenset((a.name, b.name)) in found
+    for kind in sorted({kind for kind, _ in counts}):
+        report(f"duplicates: {kind}", pairs=counts[kind, "pairs"], listed=counts[kind, "listed"])
+
+
+def main(folder: Path) -> None:
+    options = corpus.arguments(__doc__, dino="yes")
+    with_dino, healthy = (
+        options.dino == "yes",
+        corpus.members(options.manifest, options.split, "healthy"),
+    )
+    everyone = [
+        m
+        for split in {"train", "valid", options.split}
+        for m in corpus.members(options.manifest, split)
+    ]
+    all_healthy = [member for member in everyone if member.group == "healthy"]
+    asked = [query for query in corpus.queries(healthy) if 5 < query.centre[2] < 28]
+    ventricles(asked, healthy, corpus.index_of(healthy, folder / "split"), with_dino)
+    index = corpus.index_of(all_healthy, folder / "all")
+    ventricles(asked, all_healthy, index, with_dino=False)
+    feedback(asked, all_healthy, index)
+    same_person(corpus.members(options.manifest, options.split), folder / "people", with_dino)
+    duplicates(everyone, corpus.index_of(everyone, folder / "all"))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

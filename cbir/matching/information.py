@@ -1,0 +1,63 @@
+"""Climbing to the nearest peak of mutual information between some points and a volume.
+
+Every query and every indexed scan goes through this, so it has milliseconds where SimpleITK takes
+tenths of a second. It can be that quick because it starts a few millimetres from the answer, where
+Fisher scoring converges in a few steps.
+"""
+
+import numpy as np
+
+from cbir.arrays import Floats, Grey, Ints
+
+BINS = 32
+STRIDE, MOMENTUM = 2.5, 0.5  # noise makes Fisher's own steps too short
+
+_SMOOTHING = np.exp(-0.5 * np.subtract.outer(np.arange(BINS), np.arange(BINS)) ** 2 / 0.8**2)
+_CORNERS = np.moveaxis(np.indices((2, 2, 2)), 0, -1)
+
+
+def climb(points: Floats, values: Floats, voxels: Grey, to_voxel: Floats, steps: int) -> Floats:
+    """Improve the (3, d + 1) matrix that takes (d + 1, n) points, with their values, into voxels."""
+    bins = (values * (BINS / (float(values.max()) + 1))).astype(np.intp)
+    points, step = np.ascontiguousarray(points, np.float32), np.zeros_like(to_voxel)
+    damping = 1e-9 * np.eye(to_voxel.size)
+    for _ in range(steps):
+        seen, slopes = interpolate(voxels, to_voxel.astype(np.float32) @ points)
+        scores = (
+            ((slopes * _pull(bins, seen))[:, None] * points)
+            .reshape(to_voxel.size, -1)
+            .astype(float)
+        )
+        newton = np.linalg.solve(scores @ scores.T + damping, scores.sum(1))
+        step = MOMENTUM * step + STRIDE * newton.reshape(to_voxel.shape)
+        to_voxel = to_voxel + step
+    return to_voxel
+
+
+def _pull(bins: Ints, values: Floats) -> Floats:
+    """Return how much a brighter value in the volume would raise each point's log p(bin | value)."""
+    gain = (BINS - 1.001) / (float(values.max()) + 1)
+    scaled = values * np.float32(gain)
+    lower = scaled.astype(np.intp)
+    cells, share = bins * BINS + lower, scaled - lower
+    joint = np.bincount(cells, 1 - share, BINS**2) + np.bincount(cells + 1, share, BINS**2)
+    joint = _SMOOTHING @ joint.reshape(BINS, BINS) @ _SMOOTHING + 1
+    logs = np.log((joint / joint.sum(0)).astype(np.float32)).ravel()
+    pull: Floats = (logs[cells + 1] - logs[cells]) * np.float32(gain)
+    return pull
+
+
+def interpolate(voxels: Grey, points: Floats) -> tuple[Floats, Floats]:
+    """Return the trilinear values at (3, n) voxel coordinates, and their (3, n) gradients."""
+    points = points.clip(0, np.array(voxels.shape, np.float32)[:, None] - np.float32(1.001))
+    corner = points.astype(np.intp)
+    x, y, z = points - corner.astype(np.float32)
+    strides = np.array(voxels.strides)
+    offsets = (_CORNERS @ strides)[..., None]
+    cube = voxels.ravel("K")[strides @ corner + offsets].astype(np.float32)
+    along_x = cube[1] - cube[0]
+    square = cube[0] + x * along_x
+    along_y, along_x = square[1] - square[0], along_x[0] + y * (along_x[1] - along_x[0])
+    line = square[0] + y * along_y
+    along_x, along_y = (pair[0] + z * (pair[1] - pair[0]) for pair in (along_x, along_y))
+    return line[0] + z * (line[1] - line[0]), np.array([along_x, along_y, line[1] - line[0]])
