@@ -22,7 +22,7 @@ rng = np.random.default_rng(0)
 
 
 def pairs(scans: list) -> dict[str, list]:
-    """Pair each query with itself under noise, and with that person's other contrast on its plane."""
+    """Pair each query with itself under noise, or with that person's T2 on its plane."""
     found = {"one contrast": [], "two contrasts": []}
     for member in (m for m in scans if m.columns["contrast"] == "T1"):
         other = next(

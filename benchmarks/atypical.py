@@ -1,4 +1,4 @@
-"""How often the atypical class flags a slice: of healthy heads, with inserted lesions, of strokes."""
+"""How often the atypical class flags a slice: healthy, with an inserted lesion, or of a stroke."""
 
 import cv2
 import numpy as np

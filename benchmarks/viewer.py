@@ -23,10 +23,11 @@ def hammer(address: str, bodies: list[bytes], until: float) -> list[bool]:
     with httpx.Client(base_url=address, timeout=30, trust_env=False) as client:
         for body in cycle(bodies):
             if time.monotonic() > until:
-                return answers
+                break
             answers += [
                 client.post(f"api/{path}", content=body).is_success for path in ("locate", "search")
             ]
+    return answers
 
 
 def measure(address: str, server: psutil.Process, bodies: list[bytes], duration_s: float) -> None:

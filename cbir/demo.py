@@ -1,5 +1,6 @@
 """The main job from end to end, on the real heads that ship with the package."""
 
+import shutil
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -53,8 +54,12 @@ def run(folder: Path, progress: Progress = silent) -> Demo:
     query, picture = folder / "slice.png", folder / "demo.png"
     with saving(query):
         query.write_bytes(encode(sample("axial"), ".png"))
+        shutil.copyfile(COLIN27, folder / COLIN27.name)
+        (folder / "scans").mkdir(exist_ok=True)
+        for head in (ITK_HEAD, ATLAS):
+            shutil.copyfile(head, folder / "scans" / head.name)
     index = Index(folder / "index")
-    index.add([ITK_HEAD, ATLAS], planes="axial", progress=progress)
+    index.add(folder / "scans", planes="axial", progress=progress)
     location, result = locate(query), search(query, index)
     plot([location, result], picture)
     return Demo(location, result, picture)

@@ -103,12 +103,13 @@ class Locator:
         placed = place(query, placer(self.method))
         volume = placed.volume if placed else query
         stack = volume.stack(self._hints_for(volume).plane or volume.acquired_plane)
-        if placed and isinstance(self.method, Dense) and (target := self.target(stack.grid.plane)):
-            if found := locate_whole(stack, placed, self.method, target):
+        if placed and isinstance(self.method, Dense):
+            target = self.target(stack.grid.plane)
+            if target and (found := locate_whole(stack, placed, self.method, target)):
                 return found
         images = [placed_slice(stack, number, placed) for number in range(len(stack))]
         if not placed and not volume.oriented:
-            images = [self.hints.read(_bare(image, volume)) for image in images]  # type: ignore[misc]
+            images = [self.hints.fill_in(image.bare(keep_size=volume.sized)) for image in images]
         return LocatedStack([self._locate_slice(image) for image in images])
 
     def target(self, plane: Plane) -> Target | None:
@@ -144,7 +145,3 @@ def _default_reference(archive: Archive) -> str:
             f"{folder} has {len(names)} volumes to locate in: name one with --reference"
         )
     return names[0]
-
-
-def _bare(image: Slice, volume: Volume) -> Slice:
-    return replace(image, axes=None, plane=None, pixel_mm=image.pixel_mm if volume.sized else None)

@@ -111,7 +111,7 @@ class Location:
     @property
     def atlas_pose(self) -> Floats | None:
         """The pose in the built-in atlas."""
-        to_atlas = self.target and self.target.reference.to_atlas
+        to_atlas = self.target.reference.to_atlas if self.target else None
         return (
             None if self.pose is None or to_atlas is None else geometry.through(to_atlas, self.pose)
         )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -26,7 +27,7 @@ MAX_ROWS = 12
 HITS_PER_ROW, MAX_HITS = 5, 20
 LEGEND_REGIONS = 20
 STATUS_COLOURS = {"confident": "#1a7f5a", "unsure": "#b26a00", "not located": "#b3261e"}
-STYLE = {
+STYLE: Any = {
     "text.parse_math": False,  # a `$` in a file's name stays a `$`
     "font.size": 9,
     "axes.titlesize": 9.5,

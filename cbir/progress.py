@@ -9,7 +9,9 @@ T = TypeVar("T")
 class Progress(Protocol):
     """Wraps an iterable of `total` steps, as `tqdm` does."""
 
-    def __call__(self, steps: Iterable[T], total: int, label: str, /) -> Iterable[T]: ...
+    def __call__(self, steps: Iterable[T], total: int, label: str, /) -> Iterable[T]:
+        """Yield the steps as they are."""
+        ...
 
 
 def silent(steps: Iterable[T], total: int, label: str, /) -> Iterable[T]:

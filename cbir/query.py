@@ -69,7 +69,7 @@ class Hints:
         return replace(self, plane=min(indexed))
 
     def slice_of(self, volume: Volume, method: Dense, like: Features | None = None) -> Slice:
-        """Return the chosen slice of a volume; else that at the level of `like`, or the middle one."""
+        """Return the chosen slice; else that at the level of `like`, or the middle one."""
         fingerprint, placed = volume.fingerprint, place(volume, method)
         volume = placed.volume if placed else volume
         stack = volume.stack(self.plane or volume.acquired_plane)
@@ -87,10 +87,12 @@ class Hints:
         )
 
     def read(self, scan: Scan) -> Slice | Volume:
-        """Read a query, and fill in what its file leaves open."""
+        """Read a query."""
         query = read(scan, self.frame)
-        if isinstance(query, Volume):
-            return checked(query)
+        return checked(query) if isinstance(query, Volume) else self.fill_in(query)
+
+    def fill_in(self, query: Slice) -> Slice:
+        """Add to a slice what its file leaves open."""
         label = query.origin.label
         if query.plane and self.plane not in (None, query.plane):
             raise InputError(label, f"is {query.plane} by its header, not {self.plane}")

@@ -20,9 +20,9 @@ from cbir.anatomy.labels import LabelMap, Structure
 from cbir.data import ATLAS, LABELS
 
 LOBES = {
-    "frontal lobe": "caudal middle frontal, lateral orbitofrontal, medial orbitofrontal, paracentral, "
-    "pars opercularis, pars orbitalis, pars triangularis, precentral, rostral middle frontal, "
-    "superior frontal, frontal pole",
+    "frontal lobe": "caudal middle frontal, lateral orbitofrontal, medial orbitofrontal, "
+    "paracentral, pars opercularis, pars orbitalis, pars triangularis, precentral, "
+    "rostral middle frontal, superior frontal, frontal pole",
     "parietal lobe": "inferior parietal, postcentral, precuneus, superior parietal, supramarginal",
     "temporal lobe": "entorhinal, fusiform, inferior temporal, middle temporal, parahippocampal, "
     "superior temporal, temporal pole, transverse temporal, banks of superior temporal sulcus",

@@ -115,7 +115,8 @@ def test_an_index_is_queried_with_its_own_weights(index, monkeypatch, tmp_path):
 
 def test_names_and_birth_dates_are_left_out_with_a_message(scratch_index, tmp_path):
     (tmp_path / "t.csv").write_text(
-        "file,patient,First name,Geburtsdatum,scanner_name\nitk,Alonso Quixote,Alonso,1947,GE\nlost,x,y,1,z"
+        "file,patient,First name,Geburtsdatum,scanner_name\nitk,Alonso Quixote,Alonso,1947,GE"
+        "\nlost,x,y,1,z"
     )
     notes = scratch_index.add([], metadata=tmp_path / "t.csv").notes
     assert "1 of 2 rows" in notes[0]

@@ -40,7 +40,10 @@ def test_localisation_beats_the_baseline_and_its_table_follows_from_its_records(
     assert rows["dense", "icbm152"]["accuracy"] > 80 > rows["height", "icbm152"]["accuracy"]
     assert (rows["dense", "icbm152"]["patients"], rows["dense", "h1"]["patients"]) == (4, 3)
     with duckdb.connect(found.database) as database:
-        sql = "SELECT count(*), 100 * avg((error_mm <= 5)::INT), sum(error_mm) FROM localisation WHERE method = 'dense' AND reference = 'h1'"
+        sql = (
+            "SELECT count(*), 100 * avg((error_mm <= 5)::INT), sum(error_mm) "
+            "FROM localisation WHERE method = 'dense' AND reference = 'h1'"
+        )
         assert database.sql(sql).fetchone() == pytest.approx(
             [rows["dense", "h1"][k] for k in ("queries", "accuracy", "cumulative_mm")]
         )

@@ -24,7 +24,7 @@ def clean():
 
 
 def answers(path, tmp_path, **options):
-    """Return a file's affine to the atlas as a query and as an indexed scan, and if its side is known."""
+    """Return a file's affine to the atlas as a query and when indexed, and if it has a side."""
     index = cbir.Index(tmp_path / "index")
     report = index.add(path, **options)
     assert len(report.added) == 1, report

@@ -156,8 +156,9 @@ def _guess_affine(volume: Volume, axis: int, method: Dense) -> tuple[float, Floa
     """Return how well the slices along a voxel axis are located, and the affine they suggest."""
     stack = volume.stack(volume.plane_across(axis))
     numbers = np.unique(np.linspace(0, len(stack) - 1, 11).round().astype(int))
-    unknown = {"axes": None, "plane": None} | ({} if volume.sized else {"pixel_mm": None})
-    described = {int(k): method.describe(replace(stack.slice(k), **unknown)) for k in numbers}
+    described = {
+        int(k): method.describe(stack.slice(k).bare(keep_size=volume.sized)) for k in numbers
+    }
     chances = {k: f.placement.chance for k, f in described.items() if f.placement}
     if not chances:
         return None

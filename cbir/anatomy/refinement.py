@@ -1,6 +1,6 @@
 """Refining the affine of a volume, or the pose of a slice, on mutual information."""
 
-from functools import cache
+from functools import cache, reduce
 
 import cv2
 import numpy as np
@@ -95,7 +95,7 @@ def _are_inside(points: Floats, voxels: Grey) -> Bools:
 
 
 def coarse(volume: Volume) -> tuple[Grey, Floats]:
-    """Average a volume down to voxels of about `VOXEL_MM`; return them, compact, and their affine."""
+    """Average a volume down to about `VOXEL_MM`; return contiguous voxels and their affine."""
     volume = volume.evenly_spaced()
     voxels, affine = volume.voxels, volume.affine.copy()
     factors = (
@@ -107,7 +107,7 @@ def coarse(volume: Volume) -> tuple[Grey, Floats]:
             parts = (
                 voxels[(slice(None),) * axis + (slice(i, end, factor),)] for i in range(factor)
             )
-            voxels = (sum(part.astype(np.uint16) for part in parts) // factor).astype(np.uint8)  # type: ignore[attr-defined]
+            voxels = np.asarray(reduce(np.add, parts, np.uint16(0)) // factor, np.uint8)
             affine[:3, 3] += affine[:3, axis] * (factor - 1) / 2
             affine[:3, axis] *= factor
     return np.asfortranarray(voxels), affine

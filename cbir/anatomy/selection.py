@@ -55,7 +55,7 @@ class Selection:
             )
             paths.append(Path(folder, f"{self.plane}_{number:03}.png"))
             with saving(paths[-1]):
-                paths[-1].write_bytes(cv2.imencode(".png", view.pixels)[1])
+                paths[-1].write_bytes(cv2.imencode(".png", view.pixels)[1].tobytes())
         return paths
 
     def to_dict(self) -> dict[str, Any]:
@@ -161,7 +161,7 @@ def _region_in_atlas(
 
 
 def _reread(archive: Archive, entry: int) -> Grey:
-    """Read a stack from its source again, making sure that it is still the scan that was indexed."""
+    """Read a stack from its source again, if that is still the scan that was indexed."""
     scan, grid = archive.scan_of[entry], archive.grid(entry)
     fingerprint, frame = archive.snapshot.rows(
         "SELECT fingerprint, frame FROM volumes WHERE volume = ?", [scan.name]

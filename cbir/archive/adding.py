@@ -199,7 +199,8 @@ class Editor:
         if matches:
             names, patients = list(matches), [match.patient for match in matches.values()]
             self._database.execute(
-                "UPDATE volumes SET patient = new FROM (SELECT unnest(?) AS name, unnest(?::TEXT[]) AS new) "
+                "UPDATE volumes SET patient = new "
+                "FROM (SELECT unnest(?) AS name, unnest(?::TEXT[]) AS new) "
                 "WHERE volume = name AND new IS NOT NULL",
                 [names, patients],
             )

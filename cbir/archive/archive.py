@@ -1,5 +1,6 @@
 """One commit of an index, in the terms of MRI."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -51,15 +52,14 @@ class Archive:
         self.snapshot = snapshot = Snapshot(folder)
         settings = snapshot.rows("SELECT method, preprocess, weights_sha256, salt FROM settings")
         self.method_name, self.preprocess, self.weights_sha256, self._salt = settings[0]
-        self.scans = {
-            row[0]: IndexedScan(
-                *row[:-1], to_atlas=np.reshape(row[-1], (4, 4)) if row[-1] else None
-            )
-            for row in snapshot.rows(
-                "SELECT volume, patient, source, is_atlas, side_known, geometry_from, "
-                "placed_confidently, to_atlas FROM volumes ORDER BY rowid"
-            )
-        }
+        volumes = snapshot.rows(
+            "SELECT volume, patient, source, is_atlas, side_known, geometry_from, "
+            "placed_confidently, to_atlas FROM volumes ORDER BY rowid"
+        )
+        rows: Iterator[list[Any]] = (
+            [*row, to_atlas and np.reshape(to_atlas, (4, 4))] for *row, to_atlas in volumes
+        )
+        self.scans = {row[0]: IndexedScan(*row) for row in rows}
         for volume, name, value in snapshot.rows("FROM metadata ORDER BY rowid"):
             self.scans[volume].metadata[name] = value
         stacks = snapshot.columns("FROM stacks ORDER BY entry")

@@ -112,7 +112,8 @@ class Ingest:
 
         counts = np.array([len(found[k].points) if k in found else 0 for k in range(len(stack))])
         slices: dict[str, Array] = {"slice": numbers, "descriptors": counts, "level_mm": levels_mm}
-        codes, lists = np.zeros((0, sketch.CODE_WIDTH), np.uint8), np.zeros(0, np.int64)
+        codes = np.zeros((0, sketch.CODE_WIDTH), np.uint8)
+        lists: Array = np.zeros(0, np.int64)
         if is_dense:
             framed = tissue.of_slices(list(found.values()), [poses[k] for k in found])
             codes, lists = sketch.sketch(

@@ -21,8 +21,15 @@ FILE_COLUMNS = (
     "name",
 )
 PATIENT_COLUMNS = (
-    "subject", "subject_id", "participant", "participant_id", "patient", "patient_id", "patientid", "id",
-)  # fmt: skip
+    "subject",
+    "subject_id",
+    "participant",
+    "participant_id",
+    "patient",
+    "patient_id",
+    "patientid",
+    "id",
+)
 _PRIVATE = re.compile(
     r"name|birth|born|(^|_)(dob|d_o_b|bday|first|last|given|family|initials|mrn|ssn|nom|geb)(_|$)"
     r"|prénom|nombre|apellido|geburt|geboorte|naam|naissance|nacimiento|nascita|cognome"

@@ -58,7 +58,7 @@ class Member:
         )
 
     def queries(self, stack: Stack, step_mm: float) -> dict[int, Floats]:
-        """Choose a slice every `step_mm` that shows enough brain, with that brain's MNI centroid."""
+        """Choose a slice every `step_mm` that shows enough brain, with its MNI centroid."""
         step = max(1, round(step_mm / stack.grid.spacing_mm))
         found = {number: self.brain(stack, number) for number in range(0, len(stack), step)}
         return {number: centre for number, (centre, area) in found.items() if area >= MIN_BRAIN_MM2}
@@ -108,7 +108,7 @@ def goes_by(member: Member, name: str) -> bool:
 
 
 def examine(member: Member, *, register: bool) -> Member:
-    """Read a scan to name it, and give it an affine if it has none: true, or just to pick queries."""
+    """Read a scan to name it, and give it an affine if it has none: true, or a stand-in."""
     volume = checked(member.volume())
     if not volume.oriented:
         raise InputError(

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -78,16 +79,15 @@ def _figure(panels: list[tuple[dict[str, str], Columns]], chart: Chart) -> bytes
     with rc_context(STYLE):
         figure = Figure((11, 2.8 * height + 0.6), layout="constrained")
         grid = figure.subplots(height, width, squeeze=False, sharey=True).ravel()
-        lines = {}
+        lines: dict[str, Line2D] = {}
         for axes, (setting, part) in zip(grid, panels, strict=False):
             words = (f"hemisphere {v}" if k == "hemisphere" else v for k, v in setting.items() if v)
             axes.set(title=", ".join(words), xlabel=chart[1], ylabel=chart[2])
             lines |= _panel(axes, part, chart[3])
         for axes in grid[len(panels) :]:
             axes.set_axis_off()
-        figure.legend(
-            list(lines.values()), list(lines), loc="outside lower center", ncols=7, frameon=False
-        )
+        below: Any = "outside lower center"
+        figure.legend(lines.values(), lines, loc=below, ncols=7, frameon=False)
         figure.savefig(file, format="svg", metadata={"Date": None})
     return file.getvalue()
 
@@ -96,7 +96,7 @@ def _panel(
     axes: Axes, columns: Columns, curve_of: Callable[[Columns], Curve | None]
 ) -> dict[str, Line2D]:
     axes.grid(alpha=0.25)
-    lines = {}
+    lines: dict[str, Line2D] = {}
     for setting, part in groups(columns, "method", "preprocess"):
         is_baseline = setting["method"] == BASELINE
         label = (

@@ -35,7 +35,7 @@ def register(volume: Volume) -> Floats:
     if not len(points):
         raise InputError(volume.origin.label, "is blank")
     centre = points[points[:, 2] > np.percentile(points[:, 2], 99.9) - UPPER_HEAD_MM].mean(0)
-    guesses = []
+    guesses: list[Floats] = []
     for pitch in PITCHES_DEG:
         guess = np.eye(4)
         guess[:3, :3] = HEAD_SCALE * Rotation.from_euler("x", -pitch, degrees=True).as_matrix()

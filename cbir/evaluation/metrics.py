@@ -25,7 +25,7 @@ class Ranking:
     @property
     def precisions(self) -> Floats:
         """The precision at each relevant item."""
-        return np.arange(1, len(self.ranks) + 1) / (self.ranks + 1)
+        return np.asarray(np.arange(1, len(self.ranks) + 1) / (self.ranks + 1))
 
     def precision_at(self, count: int) -> float:
         """Return the share of the first `count` places that hold a relevant item."""
@@ -34,7 +34,7 @@ class Ranking:
     def curve(self) -> Floats:
         """Return the best precision at or beyond each of `RECALLS`."""
         best = np.maximum.accumulate(self.precisions[::-1])[::-1]
-        return best[(np.ceil(RECALLS * len(best) - 1e-9).astype(int) - 1).clip(0)]
+        return np.asarray(best[(np.ceil(RECALLS * len(best) - 1e-9).astype(int) - 1).clip(0)])
 
     def measures(self) -> dict[str, float]:
         """Return every measure. The first and the mean rank count from 1, as people do."""

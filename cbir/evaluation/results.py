@@ -1,7 +1,7 @@
 """The results of every query, in DuckDB, so that a long grid resumes and can be queried."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ CREATE TABLE IF NOT EXISTS retrieval ({_QUERY}, relevant TEXT, truth TEXT, items
     first_rank DOUBLE, mean_rank DOUBLE, normalised_rank DOUBLE, curve FLOAT[]);
 """
 
-Record = Mapping[str, Any]
+Record = dict[str, Any]
 Columns = dict[str, Array]
 
 

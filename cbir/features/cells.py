@@ -61,4 +61,5 @@ def place_of(descriptors: Grey) -> Floats:
 
 def look_of(descriptors: Grey) -> Floats:
     """Return the (n, 13) frequencies that descriptors state."""
-    return np.subtract(descriptors[:, LOOK], LOOK_ZERO, dtype=np.float32) * np.float32(LOOK_STEP)
+    look: Floats = np.subtract(descriptors[:, LOOK], LOOK_ZERO, dtype=np.float32)
+    return look * np.float32(LOOK_STEP)

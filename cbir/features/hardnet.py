@@ -52,7 +52,7 @@ class HardNet(KeypointMethod):
         image = torch.from_numpy(picture / np.float32(255))[None, None]
         with torch.inference_mode():
             patches = kornia.feature.extract_patches_from_pyramid(image, frames, PATCH_PIXELS)[0]
-            descriptors = torch.cat([self._network(batch) for batch in patches.split(BATCH)])
+            descriptors = torch.cat([self._network(batch) for batch in torch.split(patches, BATCH)])
         return found[0, :, :2].double().numpy(), descriptors.numpy()
 
     def count(self, query: Features, reference: Reference) -> Ints:

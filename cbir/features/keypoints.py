@@ -49,7 +49,7 @@ class KeypointMethod(ABC):
 
     @abstractmethod
     def detect(self, picture: Grey) -> tuple[Floats, Array]:
-        """Return the (n, 2) positions and (n, d) descriptors in an upright picture of 1 mm pixels."""
+        """Return the (n, 2) positions and (n, d) descriptors in an upright 1 mm picture."""
 
     def describe(self, image: Slice) -> Features:
         """Describe a slice. Unless it says otherwise it is taken as axial, upright and 1 mm."""

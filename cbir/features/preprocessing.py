@@ -51,7 +51,7 @@ def apply(view: View, steps: str, plane: Plane) -> View:
 
 
 def _turned_upright(view: View, head: np.ndarray) -> View:
-    """Turn the slice so that it is most like its mirror image. A sagittal slice has no such axis."""
+    """Turn the slice so that it is most like its mirror image, which no sagittal one is."""
     middle = np.argwhere(head).mean(0)[::-1]
     smooth = replace(view, pixels=np.asarray(cv2.GaussianBlur(view.pixels, (0, 0), 2), np.uint8))
 

@@ -50,7 +50,7 @@ def parse(file: IO[bytes], *, pixels: bool) -> pydicom.Dataset | None:
     if start[128:] != b"DICM" and start[:2] not in (b"\x02\x00", b"\x08\x00"):
         return None
     file.seek(0)
-    header = pydicom.dcmread(file, stop_before_pixels=not pixels, force=True)  # type: ignore[arg-type]
+    header = pydicom.dcmread(file, stop_before_pixels=not pixels, force=True)
     header.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
     return header
 

@@ -60,7 +60,7 @@ def _decode(path: Path) -> list[Array]:
             alpha = image.has_transparency_data and "exif" not in image.info
             flags = cv2.IMREAD_UNCHANGED if alpha else cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
             # OpenCV fills in a cut-off JPEG, and lets libpng print its complaints.
-            _ = image.load() if image.format == "JPEG" else image.verify()
+            (image.load if image.format == "JPEG" else image.verify)()
         encoded = np.frombuffer(content, np.uint8)
         pages = (
             cv2.imdecodemulti(encoded, flags)[1] if count > 1 else [cv2.imdecode(encoded, flags)]

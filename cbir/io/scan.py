@@ -61,6 +61,10 @@ class Slice:
             return np.diag([-1.0 if self.neurological else 1, 1])
         return nearest_permutation(upright_axes(plane_of(self.axes)).T @ self.axes)
 
+    def bare(self, *, keep_size: bool) -> "Slice":
+        """Return the slice without what a header that cannot be trusted said of it."""
+        return replace(self, axes=None, plane=None, pixel_mm=self.pixel_mm if keep_size else None)
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -137,7 +141,7 @@ class Volume:
     def fingerprint(self) -> str:
         """A hash of the voxels, the same for any file format and voxel order."""
         turn = nearest_permutation(self.affine[:3, :3])
-        flipped = np.flip(self.voxels, np.flatnonzero(turn.sum(0) < 0).tolist())
+        flipped = np.flip(self.voxels, tuple(np.flatnonzero(turn.sum(0) < 0).tolist()))
         in_order = np.ascontiguousarray(flipped.transpose(np.abs(turn).argmax(1)[::-1]))
         return xxhash.xxh3_128_hexdigest(in_order.data)
 
@@ -148,7 +152,7 @@ class Volume:
 
     @property
     def acquired_plane(self) -> Plane:
-        """The plane of a thick stack's slices or of a folder's pictures; axial for any other volume."""
+        """The plane of a thick stack's slices or of a folder's pictures; otherwise axial."""
         size = voxel_size_mm(self.affine)
         if self.origin.files and not self.oriented:
             return self.plane_across(2)

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -39,7 +39,7 @@ def read_table(path: Path, *, any_of: tuple[str, ...]) -> dict[int, Row]:
             for cells in reader:
                 header = [column_name(cell) for cell in cells]
                 if set(header) & set(any_of):
-                    lines = {reader.line_num: cells for cells in reader}
+                    lines = {reader.line_num: cells for cells in reader}  # noqa: B035
                     return _rows(
                         path, header, _decimal_points(lines) if delimiter == ";" else lines
                     )
@@ -75,7 +75,10 @@ def write_table(file: TextIO, rows: Iterable[Mapping[str, object]]) -> None:
     """
     rows = list(rows)
     if columns := list(dict.fromkeys(key for row in rows for key in row)):
-        lines = [columns, *([row.get(name) for name in columns] for row in rows)]
+        lines: list[Sequence[object]] = [
+            columns,
+            *([row.get(name) for name in columns] for row in rows),
+        ]
         csv.writer(file, lineterminator="\n").writerows(map(_cell, line) for line in lines)
 
 

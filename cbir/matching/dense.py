@@ -72,7 +72,7 @@ def vote(query: Features, reference: Reference, hemisphere: Hemisphere | None) -
     atlas_pose = query.placement.pose if side > 0 else mirrored(query.placement.pose)
     prior = through(np.linalg.inv(reference.to_atlas), atlas_pose)[:, :2]
     weights = query.placement.weights[matches.rows]
-    stiffness = 10 / np.sum(prior**2)  # (2 mm)^2, in pixels
+    stiffness = 10 / float(np.sum(prior**2))  # (2 mm)^2, in pixels
     fit = fit_affine(query.points[matches.rows], matches.targets, weights, prior, stiffness)
     centre = brain_centre(through(reference.to_atlas, fit.matrix), query.image.size)
     centre = np.append(query.points.mean(0), 1) if centre is None else centre

@@ -17,7 +17,7 @@ _CORNERS = np.moveaxis(np.indices((2, 2, 2)), 0, -1)
 
 
 def climb(points: Floats, values: Floats, voxels: Grey, to_voxel: Floats, steps: int) -> Floats:
-    """Improve the (3, d + 1) matrix that takes (d + 1, n) points, with their values, into voxels."""
+    """Improve the (3, d + 1) matrix that takes (d + 1, n) points, with values, into voxels."""
     bins = (values * (BINS / (float(values.max()) + 1))).astype(np.intp)
     points, step = np.ascontiguousarray(points, np.float32), np.zeros_like(to_voxel)
     damping = 1e-9 * np.eye(to_voxel.size)
@@ -35,7 +35,7 @@ def climb(points: Floats, values: Floats, voxels: Grey, to_voxel: Floats, steps:
 
 
 def _pull(bins: Ints, values: Floats) -> Floats:
-    """Return how much a brighter value in the volume would raise each point's log p(bin | value)."""
+    """Return how much a brighter value would raise each point's log p(bin | value)."""
     gain = (BINS - 1.001) / (float(values.max()) + 1)
     scaled = values * np.float32(gain)
     lower = scaled.astype(np.intp)

@@ -78,7 +78,7 @@ def refined(probe: Probe, liked: Sequence[Reference], unliked: Sequence[Referenc
 
 
 def _seen_in(probe: Probe, references: Sequence[Reference]) -> list[Floats]:
-    """Return the tissue of each stack on the probe's plane, and the probe's own where it has none."""
+    """Return each stack's tissue on the probe's plane, and the probe's where it has none."""
     pictures = []
     for reference in references:
         if found := likeness(probe, reference):

@@ -17,7 +17,7 @@ _SHARE_COLUMNS = [FEATURES.index(name) for name in SHARES]
 
 
 def distances(query: Floats, others: Floats, distance: str) -> Floats:
-    """Return the distance from a (d,) vector to each of (n, d). Bhattacharyya's takes histograms."""
+    """Return the distance from a (d,) vector to each of (n, d); histograms, for Bhattacharyya."""
     if distance == "bhattacharyya":
         return np.asarray(-np.log(np.sqrt(others * query).sum(1).clip(1e-12, 1)))
     from scipy.spatial.distance import cdist
@@ -58,8 +58,9 @@ def rank(
         if gaps.min() * grid.spacing_mm < LEVEL_SLACK_MM:
             slices[entry] = int(gaps.argmin())
     columns = archive.snapshot.columns(
-        f"SELECT entry, {', '.join(FEATURES)} FROM slices JOIN (SELECT unnest(?::BIGINT[]) AS entry, "
-        "unnest(?::INTEGER[]) AS slice) USING (entry, slice) WHERE descriptors > 0 ORDER BY entry",
+        f"SELECT entry, {', '.join(FEATURES)} FROM slices "
+        "JOIN (SELECT unnest(?::BIGINT[]) AS entry, unnest(?::INTEGER[]) AS slice) "
+        "USING (entry, slice) WHERE descriptors > 0 ORDER BY entry",
         [list(slices), list(slices.values())],
     )
     entries = columns["entry"]
@@ -70,7 +71,8 @@ def rank(
         table = table[:, _SHARE_COLUMNS]
     else:
         table = table / np.maximum(table.std(0), 0.05 * np.abs(table).mean(0) + 1e-6)
-    table = _with_feedback(table, *(np.append(False, np.isin(entries, m)) for m in marks), distance)
+    liked, unliked = (np.append(False, np.isin(entries, marked)) for marked in marks)
+    table = _with_feedback(table, liked, unliked, distance)
     if reduction and distance != "bhattacharyya":
         table = _reduced(table.astype(np.float32), *reduction)
     scores = 1 / (1 + distances(table[0], table[1:], distance))

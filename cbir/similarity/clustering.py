@@ -12,7 +12,8 @@ ROUNDS = 25
 def self_organising_map(histogram: Floats) -> Floats:
     """Return the nodes of a chain fitted to the values that a histogram counts, in order."""
     values, chain = np.arange(len(histogram)), np.arange(MAP_NODES)
-    nodes = np.linspace(*np.flatnonzero(histogram)[[0, -1]], MAP_NODES)
+    lowest, highest = np.flatnonzero(histogram)[[0, -1]]
+    nodes = np.linspace(lowest, highest, MAP_NODES)
     for width in MAP_WIDTHS:
         winners = np.abs(values[:, None] - nodes).argmin(1)
         pull = np.exp(-0.5 * ((chain[:, None] - winners) / width) ** 2) * histogram + 1e-12

@@ -186,7 +186,7 @@ class _Fixed:
             shifts, markers = alignment.elastically(
                 fixed, self.mask, moving.warped(matrix, size).pixels
             )
-            pixels = pixels + shifts
+            pixels = pixels + shifts.astype(np.float32)
         where = transform(matrix[:2], pixels).astype(np.float32)
         moved = np.asarray(
             cv2.remap(moving.pixels, where[..., 0], where[..., 1], cv2.INTER_LINEAR), np.uint8

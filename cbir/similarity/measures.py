@@ -27,7 +27,7 @@ def bin_count(rule: str | int, values: Grey) -> int:
         raise UsageError(
             f"bins must be a number from 2 to 256 or one of {', '.join(BIN_RULES)}, not {rule!r}"
         )
-    edges = np.histogram_bin_edges(values.astype(float), str(rule), range=(0, 256))  # type: ignore[call-overload]
+    edges = np.histogram_bin_edges(values.astype(float), str(rule), range=(0, 256))
     return int(np.clip(len(edges) - 1, 2, 256))
 
 
@@ -142,7 +142,7 @@ def _local_histogram(pair: Pair) -> float:
 
 
 _MEASURES: dict[str, Callable[[Pair], float | Floats]] = {
-    "ssd": lambda pair: np.sum(np.diff(pair.values, axis=0) ** 2),
+    "ssd": lambda pair: float(np.sum(np.diff(pair.values, axis=0) ** 2)),
     "correlation": _correlation,
     "correlation-ratio": _correlation_ratio,
     "joint-entropy": lambda pair: entropies(pair.joint())[2],

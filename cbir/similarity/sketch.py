@@ -34,7 +34,8 @@ def list_numbers(frame: Frame, shift_mm: float = 0) -> Ints:
     across = AXES[frame.plane][2]
     levels_mm = transform(frame.pose[across, None], _CENTRES)[:, 0] + shift_mm - CENTRE_MM[across]
     levels = (levels_mm // LEVEL_STEP_MM + LEVELS // 2).clip(0, LEVELS - 1).astype(np.int64)
-    return (PLANES.index(frame.plane) * LEVELS + levels) * TILES**2 + np.arange(TILES**2)
+    layers: Ints = PLANES.index(frame.plane) * LEVELS + levels
+    return layers * TILES**2 + np.arange(TILES**2)
 
 
 def encode(samples: Floats) -> Grey:

@@ -105,8 +105,8 @@ def features(tissue: Tissue, pixel_cm2: float) -> Floats:
         pairs = np.flatnonzero((region[:-step] == region[step:]) & brain.ravel()[step:])
         cell = (region[pairs] * GREY_LEVELS + level[pairs]) * GREY_LEVELS + level[pairs + step]
         matrices += np.bincount(cell, minlength=len(matrices))
-    matrices = matrices.reshape(-1, GREY_LEVELS, GREY_LEVELS)
-    odds = (matrices + matrices.swapaxes(1, 2)).reshape(count * slots, -1)
+    square = matrices.reshape(-1, GREY_LEVELS, GREY_LEVELS)
+    odds = (square + square.swapaxes(1, 2)).reshape(count * slots, -1)
     odds /= odds.sum(1, keepdims=True).clip(1)
     gaps = (np.subtract.outer(*[np.arange(GREY_LEVELS)] * 2) ** 2).ravel()
     entropy = -(odds * np.log2(odds, out=np.zeros_like(odds), where=odds > 0)).sum(1)

@@ -47,7 +47,9 @@ def batch(heads: Sequence[Head], size: int, seed: int, step: int) -> Batch:
 def _example(head: Head, rng: np.random.Generator) -> tuple[Array, ...]:
     piece = repaint(cut(head, rng), rng, is_t1=head.contrast == "T1")
     image = piece.image.astype(np.float32)
-    place = np.asarray(cv2.resize(piece.mni, (CELLS, CELLS), interpolation=cv2.INTER_AREA))
+    place = np.asarray(
+        cv2.resize(piece.mni, (CELLS, CELLS), interpolation=cv2.INTER_AREA), np.float32
+    )
     depth, affine = atlas_depth()
     brain = sample(depth[None], affine, place)[0] > FAR_MM - MARGIN_MM
     if piece.plane == "sagittal" and place[brain, 0].sum() < 0:

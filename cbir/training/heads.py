@@ -24,7 +24,7 @@ class Head:
 
     `layers` is (3, i, j, k): the scan; the person's T1 with CSF, grey and white matter at fixed
     values; and the depth below their own brain's surface, in millimetres plus `FAR_MM`. The atlas's
-    mask cannot stand in for that surface: repainting along it would draw the answer into the picture.
+    mask cannot stand in for that: repainting along it would draw the answer into the picture.
     """
 
     layers: Floats
@@ -116,4 +116,4 @@ def _depth(mask: Bools, affine: Floats) -> Floats:
     inside, outside = (
         ndimage.distance_transform_edt(m, voxel_sizes(affine)) for m in (mask, ~mask)
     )
-    return (np.where(mask, inside - 1, 1 - outside) + FAR_MM).clip(0).astype(np.float32)
+    return np.asarray((np.where(mask, inside - 1, 1 - outside) + FAR_MM).clip(0), np.float32)

@@ -1,24 +1,26 @@
-"""What the network is trained to get right, one term for each group of its channels."""
+"""What the network is trained to get right."""
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, conv2d, smooth_l1_loss
+from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
-from cbir.features.cells import BRAIN, CELL_PIXELS, DOUBT, LOOK, PATCHES, PLACE
+from cbir.features.cells import BRAIN, DOUBT, LOOK, PLACE
 from cbir.training.examples import Batch
+from cbir.training.network import Network, look_of
 
 WEIGHTS = {"across_mm": 1.0, "along_mm": 0.6, "look": 8.0, "brain": 8.0, "doubt": 0.5}
+WEIGHTS |= {"pixels": 1.0, "folds": 4.0}
 
 
-def losses(cells: Tensor, batch: Batch) -> dict[str, Tensor]:
-    """Return each term of `WEIGHTS`, unweighted, for the network's answer to a batch."""
+def placing(network: Network, batch: Batch) -> dict[str, Tensor]:
+    """Return the placer's terms, unweighted."""
+    cells, _ = network.placer(batch.canvas)
     # Every slice counts about the same, however little brain it shows.
     share = batch.brain / (batch.brain.sum((1, 2), keepdim=True) + 15)
     share = share / share.sum().clamp(min=1e-6)
     error_mm = smooth_l1_loss(cells[:, PLACE], batch.place, reduction="none")
     across_mm = (error_mm * batch.across).sum(1)
-    patches = torch.from_numpy(PATCHES[:, None]).to(cells.device)
-    look = conv2d(batch.tissue, patches, stride=CELL_PIXELS, padding=CELL_PIXELS // 2)
+    look = look_of(batch.tissue)
     look_error = smooth_l1_loss(cells[:, LOOK], look, reduction="none", beta=0.1).mean(1)
     doubt = cells[:, DOUBT].clamp(-2, 5)
     per_cell = {
@@ -29,3 +31,16 @@ def losses(cells: Tensor, batch: Batch) -> dict[str, Tensor]:
     }
     terms = {name: (term * share).sum() for name, term in per_cell.items()}
     return terms | {"brain": binary_cross_entropy_with_logits(cells[:, BRAIN], batch.brain)}
+
+
+def painting(network: Network, batch: Batch) -> dict[str, Tensor]:
+    """Return the painter's terms, unweighted. The placer is left as it is."""
+    with torch.no_grad():
+        cells, features = network.placer(batch.canvas)
+    error = network.painter(batch.canvas, cells, features) - batch.tissue
+    counted = batch.has_tissue * batch.brain.amax((1, 2), keepdim=True)
+    folds = look_of(error)[:, 1:].abs().mean(1) * batch.brain
+    return {
+        "pixels": 4 * (error[:, 0].abs() * counted).mean(),
+        "folds": 4 * (folds * counted).mean(),
+    }

@@ -8,12 +8,13 @@ from pathlib import Path
 import onnx
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, relu
+from torch.nn.functional import conv2d, interpolate, pixel_shuffle, relu
 
 from cbir.errors import reading
-from cbir.features.cells import CANVAS_PIXELS, CHANNELS, PLACE
+from cbir.features.cells import CANVAS_PIXELS, CELL_PIXELS, CHANNELS, LOOK, PATCHES, PLACE
 
 WIDTHS = (16, 32, 64, 112, 128)  # channels at 4, 8, 16, 32 and 64 mm
+PAINTER_WIDTHS = (16, 32)  # at 4 and 8 mm
 PLACE_UNIT_MM = 40.0
 
 
@@ -32,7 +33,7 @@ class _Residual(nn.Module):
         return relu(x + self.body(x), inplace=True)
 
 
-class Network(nn.Module):
+class Placer(nn.Module):
     """A small U-Net from (n, 1, 112, 112) canvases to (n, CHANNELS, 28, 28) cells.
 
     Most of its weights lie at the coarse scales, where they are cheap to run and see the whole
@@ -58,10 +59,9 @@ class Network(nn.Module):
         units[PLACE] = PLACE_UNIT_MM
         self.register_buffer("units", units)
 
-    def forward(self, canvas: Tensor) -> Tensor:
-        # The intensity-weighted mean is the tissue's brightness, however much background there is.
-        mean, mean_square = (part.mean((2, 3), keepdim=True) for part in (canvas, canvas * canvas))
-        x = relu(self.stem(canvas * (mean / (mean_square + 1e-6))), inplace=True)
+    def forward(self, canvas: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the cells, and the features at 16 mm from which they were made."""
+        x = relu(self.stem(_levelled(canvas)), inplace=True)
         scales = []
         for stage in self.down:
             x = stage(x)
@@ -71,7 +71,60 @@ class Network(nn.Module):
             x = up(skip + _enlarge(narrow(x), skip))
             risen.append(x)
         cells: Tensor = self.fine_head(x) + _enlarge(self.coarse_head(risen[-2]), x)
-        return cells * self.units
+        return cells * self.units, risen[-2]
+
+
+class Painter(nn.Module):
+    """Repaints a canvas, pixel for pixel, as a clean T1 scan of the brain alone.
+
+    The placer's own look is a blur, which it learns only to shape its features. Telling people
+    apart takes their folds. The placer's features say what contrast this is, and where brain ends.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        fine, coarse = PAINTER_WIDTHS
+        self.stem = _layer(1, fine, size=4, stride=2)
+        self.down = _layer(fine, coarse, size=2, stride=2)
+        self.context = _layer(WIDTHS[2] + CHANNELS, coarse, size=1)
+        self.middle = _Residual(coarse, 1)
+        self.gates = nn.Conv2d(coarse, 2 * fine, 1)
+        self.mix = _layer(fine, fine)
+        self.pixel_head = nn.Conv2d(fine, 4, 1)
+
+    def forward(self, canvas: Tensor, cells: Tensor, features: Tensor) -> Tensor:
+        """Return the (n, 1, 112, 112) painting."""
+        x = relu(self.stem(_levelled(canvas)), inplace=True)
+        context = torch.cat([_enlarge(features, cells), torch.tanh(cells / 4)], 1)
+        coarse = self.middle(relu(self.down(x) + self.context(context), inplace=True))
+        gain, offset = _enlarge(self.gates(coarse), x).chunk(2, 1)
+        return pixel_shuffle(self.pixel_head(relu(self.mix(x * gain + offset), inplace=True)), 2)
+
+
+class Network(nn.Module):
+    """From (n, 1, 112, 112) canvases to (n, CHANNELS, 28, 28) cells."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.placer, self.painter = Placer(), Painter()
+
+    def forward(self, canvas: Tensor) -> Tensor:
+        """Return the placer's cells, with the look of the painting."""
+        cells, features = self.placer(canvas)
+        look = look_of(self.painter(canvas, cells, features))
+        return torch.cat([cells[:, PLACE], look, cells[:, LOOK.stop :]], 1)
+
+
+def look_of(tissue: Tensor) -> Tensor:
+    """Return the look of each cell of (n, 1, 112, 112) pictures."""
+    patches = torch.from_numpy(PATCHES[:, None]).to(tissue.device)
+    return conv2d(tissue, patches, stride=CELL_PIXELS, padding=CELL_PIXELS // 2)
+
+
+def _levelled(canvas: Tensor) -> Tensor:
+    """Divide by the intensity-weighted mean: the tissue's, however much background there is."""
+    mean, mean_square = (part.mean((2, 3), keepdim=True) for part in (canvas, canvas * canvas))
+    return canvas * (mean / (mean_square + 1e-6))
 
 
 def _enlarge(x: Tensor, like: Tensor) -> Tensor:
@@ -103,5 +156,6 @@ def load(path: Path) -> Network:
         graph = onnx.load(path).graph
         state = {a.name: torch.tensor(onnx.numpy_helper.to_array(a)) for a in graph.initializer}
         copies = (node for node in graph.node if node.op_type == "Identity")  # of equal weights
-        network.load_state_dict(state | {node.output[0]: state[node.input[0]] for node in copies})
+        state |= {node.output[0]: state[node.input[0]] for node in copies if node.input[0] in state}
+        network.load_state_dict(state)
     return network

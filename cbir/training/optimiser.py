@@ -20,6 +20,7 @@ class Muon(torch.optim.Optimizer):
         super().__init__(weights, {"lr": lr, "weight_decay": weight_decay})
 
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        """Update the weights."""
         (group,) = self.param_groups
         with torch.no_grad():
             for weight in group["params"]:

@@ -28,7 +28,9 @@ def not_a_brain(rng: np.random.Generator, head: Floats) -> Floats:
     """Return noise, a made-up body of nested organs, or `head` torn out of shape."""
     kind = rng.integers(4)
     if kind == 0:
-        return np.clip(0.5 + rng.uniform(0.1, 0.6) * smooth_noise(rng, rng.integers(4, 90)), 0, 2)
+        return np.clip(
+            0.5 + rng.uniform(0.1, 0.6) * smooth_noise(rng, int(rng.integers(4, 90))), 0, 2
+        )
     middle = np.full(2, CANVAS_PIXELS / 2)
     if kind == 1:
         shift = rng.uniform(10, 22) * smooth_noise(rng, int(rng.integers(5, 10)), channels=2)

@@ -1,10 +1,10 @@
 """The training loop."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader
@@ -14,49 +14,70 @@ from cbir.io.manifest import read_manifest
 from cbir.progress import Progress, silent
 from cbir.training.examples import Batch, batch
 from cbir.training.heads import Head, prepare
-from cbir.training.losses import WEIGHTS, losses
+from cbir.training.losses import WEIGHTS, painting, placing
 from cbir.training.network import Network, export, load
 from cbir.training.optimiser import Muon
 from cbir.training.recipe import Recipe
 
 CHECKPOINT_STEPS = 100
+PLACER_STEPS_TO_PAINTER = 9
 WARMUP_STEPS = 50
 LEARNING_RATES = (0.016, 0.003)  # of Muon and of Adam
 DECAY_SHARE = 0.7  # of the run, over which the rates fall to zero
 
 
+class Stage(NamedTuple):
+    """A part of the network, the steps in which it alone learns, and what it learns from."""
+
+    part: torch.nn.Module
+    steps: range
+    losses: Callable[[Network, Batch], dict[str, torch.Tensor]]
+    optimisers: list[torch.optim.Optimizer]
+
+
 def run(recipe: Recipe, output: Path, progress: Progress = silent) -> dict[str, float]:
-    """Train, write the weights to `output`, and return the running means of the losses."""
+    """Train the placer and then the painter, write the weights, and return the last losses."""
     scans = read_manifest(Path(recipe.manifest), recipe.split)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     torch.manual_seed(recipe.seed)
     network = load(Path(recipe.start_from)) if recipe.start_from else Network()
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimisers = _optimisers(network)
-    parts: list[Any] = [network, *optimisers]
+    last = recipe.steps + recipe.steps // PLACER_STEPS_TO_PAINTER
+    stages = [
+        Stage(network.placer, range(recipe.steps), placing, _optimisers(network.placer)),
+        Stage(network.painter, range(recipe.steps, last), painting, _optimisers(network.painter)),
+    ]
+    parts: list[Any] = [network, *(optimiser for stage in stages for optimiser in stage.optimisers)]
 
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     first, means = _resume(checkpoint, recipe, parts) if checkpoint.exists() else (0, {})
     _save(checkpoint, recipe, parts, first, means)  # fails now if the folder cannot be written
-    heads = list(progress(prepare(scans), len(scans), "Reading scans"))
-    steps = range(first, recipe.steps)
+    heads, steps = list(progress(prepare(scans), len(scans), "Reading scans")), range(first, last)
     batches = _batches(heads, recipe, steps, device)
     for step, drawn in progress(zip(steps, batches, strict=True), len(steps), "Training"):
-        examples = Batch(*(part.to(device) for part in drawn))
-        terms = losses(network(examples.canvas), examples)
-        network.zero_grad()
-        torch.autograd.backward(sum(WEIGHTS[name] * term for name, term in terms.items()))
-        decayed = max(1 - (1 - step / recipe.steps) / DECAY_SHARE, 0)
-        pace = min((step + 1) / WARMUP_STEPS, 1 - decayed**0.5)
-        for optimiser, rate in zip(optimisers, LEARNING_RATES, strict=True):
-            optimiser.param_groups[0]["lr"] = rate * pace
-            optimiser.step()
-        means = {k: 0.98 * means.get(k, t.item()) + 0.02 * t.item() for k, t in terms.items()}
+        stage = next(stage for stage in stages if step in stage.steps)
+        terms = _learn(network, stage, step, Batch(*(part.to(device) for part in drawn)))
+        means |= {name: 0.98 * means.get(name, term) + 0.02 * term for name, term in terms.items()}
         if (step + 1) % CHECKPOINT_STEPS == 0:
             _save(checkpoint, recipe, parts, step + 1, means)
-    export(network.cpu(), output)
+    with saving(output):
+        export(network.cpu(), output)
     checkpoint.unlink()
     return means
+
+
+def _learn(network: Network, stage: Stage, step: int, examples: Batch) -> dict[str, float]:
+    network.eval().zero_grad()
+    stage.part.train()
+    terms = stage.losses(network, examples)
+    torch.autograd.backward([WEIGHTS[name] * term for name, term in terms.items()])
+    done = stage.steps.index(step)
+    decayed = max(1 - (1 - done / len(stage.steps)) / DECAY_SHARE, 0)
+    pace = min((done + 1) / WARMUP_STEPS, 1 - decayed**0.5)
+    for optimiser, rate in zip(stage.optimisers, LEARNING_RATES, strict=True):
+        optimiser.param_groups[0]["lr"] = rate * pace
+        optimiser.step()
+    return {name: term.item() for name, term in terms.items()}
 
 
 def _batches(heads: list[Head], recipe: Recipe, steps: range, on: torch.device) -> Iterable[Batch]:
@@ -66,9 +87,9 @@ def _batches(heads: list[Head], recipe: Recipe, steps: range, on: torch.device) 
     return DataLoader(steps, batch_size=None, collate_fn=draw, num_workers=workers)  # type: ignore[arg-type]
 
 
-def _optimisers(network: Network) -> list[torch.optim.Optimizer]:
+def _optimisers(part: torch.nn.Module) -> list[torch.optim.Optimizer]:
     hidden, other = list[torch.Tensor](), list[torch.Tensor]()
-    for name, weight in network.named_parameters():
+    for name, weight in part.named_parameters():
         (hidden if weight.ndim == 4 and "head" not in name else other).append(weight)
     return [Muon(hidden, 0, weight_decay=0.04), torch.optim.Adam(other, 0, (0.9, 0.98), fused=True)]
 

@@ -22,7 +22,7 @@ Preprocess = Annotated[
     str | None,
     Option(
         metavar="STEPS",
-        help="For the survey's methods, any of: r turn upright, s scale, b remove the skull, e equalise.",
+        help="For the survey's methods: r turn upright, s scale, b remove the skull, e equalise.",
     ),
 ]
 Weights = Annotated[
@@ -35,7 +35,7 @@ Convention = Annotated[
     str | None,
     Option(
         metavar="radiological|neurological",
-        help="Whether the patient's left is on the right or on the left of a picture with no header.",
+        help="Whether the patient's left is on the right or the left of a headerless picture.",
     ),
 ]
 SliceNumber = Annotated[

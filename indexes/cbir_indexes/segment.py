@@ -148,7 +148,8 @@ def write(
         extents.append(Extent(number, name, row, len(ids), code_count, byte, size, *digests))
         row, byte = row + len(ids), byte + size
     flat_file, lists_file = flat.serialise(layout.kind, [p[2] for p in parts]), lists.serialise()
-    contents = [flat_file], [lists_file], [chunk for part in parts for chunk in part[3:]]
+    data = [chunk for part in parts for chunk in part[3:]]
+    contents: list[Sequence[files.Chunk]] = [[flat_file], [lists_file], data]
     for suffix, chunks in zip(SUFFIXES, contents, strict=True):
         files.write(folder / f"{name}{suffix}", chunks)
     size = flat_file.size + lists_file.size + byte

@@ -50,7 +50,7 @@ def run(folder: Path | None, host: str, port: int, token: str | None, browser: b
 
 
 def _warm_up(index: cbir.Index | None) -> None:
-    """Load the network, the atlas and the index, so that the first query is as quick as the rest."""
+    """Load the network, the atlas and the index, so that the first query is quick too."""
     for name in SAMPLES:
         image = sample(name)
         pictures.of_location(cbir.locate(image))

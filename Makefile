@@ -1,0 +1,28 @@
+# Each target makes its own virtual environment. PIP_FIRST is installed ahead of the project.
+PYTHON ?= python3
+PIP_FIRST ?= torch==2.13.0
+
+.PHONY: demo test lint
+
+demo: .venv-demo/ready
+	.venv-demo/bin/cbir demo
+
+test: .venv/ready
+	.venv/bin/pytest
+
+lint: .venv/ready
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+.venv-demo/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet $(PIP_FIRST)
+	.venv/bin/pip install --quiet --editable '.[test,lint]'
+	touch $@
