@@ -207,12 +207,8 @@ class Searcher:
 
     def _probe(self, atlas_pose: Floats, placed: Features) -> Probe:
         probe = Probe.of(atlas_pose, placed.points, placed.descriptors)
-        if not self.wishes.region:
-            return probe
-        return replace(
-            probe,
-            weights=probe.weights * _region_mask(self.wishes.region, probe.frame, placed.image),
-        )
+        region = self.wishes.region
+        return probe.within(_region_mask(region, probe.frame, placed.image)) if region else probe
 
     def _candidates(self, result: SearchResult) -> Candidates:
         assert result.plane
@@ -282,7 +278,7 @@ class Searcher:
             scan, file, shares = (
                 archive.scan_of[entry],
                 archive.file_of(entry, number),
-                archive.shares(entry, number),
+                archive.slices.shares(entry, number),
             )
             hits.append(
                 Hit(

@@ -17,7 +17,7 @@ from cbir.geometry import pixel_size_mm, transform
 from cbir.io.tables import Row, read_table
 from cbir.options import HEMISPHERES, Hemisphere, unknown_name
 
-STEP_MM = 2.0
+STEP_MM = 2.5
 MIN_AREA_MM2 = 20
 MAX_POINTS = 20_000
 NAME_COLUMNS = ("name", "label_name", "region", "region_name", "structure", "label")

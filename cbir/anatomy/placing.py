@@ -76,11 +76,17 @@ def place_or_refuse(volume: Volume, method: Dense) -> Placed:
 def sample(stack: Stack, method: Dense) -> dict[int, Features]:
     """Describe a slice every few millimetres, and keep those that show brain."""
     step = max(1, min(round(SAMPLE_STEP_MM / stack.grid.spacing_mm), len(stack) // MIN_SAMPLES))
-    # From the same end of the head, whichever way the file runs.
+    # From the top of the head, whichever way the file runs.
     rising = stack.grid.affine[AXES[stack.grid.plane][2], 2] > 0
-    numbers = range(len(stack))[:: 1 if rising else -1][step // 2 :: step]
-    described = {number: method.describe(stack.slice(number)) for number in numbers}
-    return {number: features for number, features in described.items() if features.placement}
+    found, misses = {}, 0
+    for number in range(len(stack))[:: -1 if rising else 1][step // 2 :: step]:
+        features = method.describe(stack.slice(number))
+        misses = 0 if features.placement else misses + 1
+        if features.placement:
+            found[number] = features
+        elif misses >= 2 and len(found) >= MIN_SAMPLES:
+            break  # the rest is neck
+    return found
 
 
 def fit_stack(

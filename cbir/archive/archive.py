@@ -11,6 +11,7 @@ import numpy as np
 from cbir.anatomy.labels import LabelMap
 from cbir.archive import previews
 from cbir.archive.identity import hashed
+from cbir.archive.slices import SliceValues
 from cbir.archive.where import compile_where
 from cbir.arrays import Array, Bools, Floats
 from cbir.features.method import Method
@@ -19,7 +20,6 @@ from cbir.features.resampling import View
 from cbir.io.scan import Grid, Origin
 from cbir.matching.reference import Reference
 from cbir.options import Plane, unknown_name
-from cbir.similarity.tissue import SHARES
 from cbir_indexes.errors import damaged
 from cbir_indexes.snapshot import Snapshot
 
@@ -136,16 +136,17 @@ class Archive:
         sql = "SELECT patient FROM volumes WHERE identity = ? OR fingerprint = ?"
         return {patient for (patient,) in self.snapshot.rows(sql, [identity, fingerprint])}
 
-    def shares(self, entry: int, number: int) -> dict[str, float]:
-        """Return the share of each tissue class in a slice, if the method stores them."""
-        entries, table = self._shares
-        values = table[:, np.searchsorted(entries, entry) + number]
-        return {} if np.isnan(values[0]) else dict(zip(SHARES, values.tolist(), strict=True))
-
     @cached_property
-    def _shares(self) -> tuple[Array, Array]:
-        columns = self.snapshot.columns(f"SELECT entry, {', '.join(SHARES)} FROM slices")
-        return columns["entry"], np.array([np.ma.filled(columns[name], np.nan) for name in SHARES])
+    def slices(self) -> SliceValues:
+        """What every search needs of every slice."""
+        to_position = np.zeros((max(self.scan_of, default=0) + 1, 4))
+        placed = {e: scan.to_atlas for e, scan in self.scan_of.items() if scan.to_atlas is not None}
+        affines = np.reshape([self._geometry[entry][1] for entry in placed], (-1, 4, 4))
+        to_position[list(placed)] = np.linalg.inv(
+            np.reshape(list(placed.values()), (-1, 4, 4)) @ affines
+        )[:, 2]
+        positions = np.concatenate([[], *(geometry[2] for geometry in self._geometry.values())])
+        return SliceValues(self.snapshot, to_position, positions)
 
     @cached_property
     def _files(self) -> dict[tuple[str, Plane], list[str]]:

@@ -19,7 +19,7 @@ from cbir.io.scan import Grid, Origin, Stack
 from cbir.io.voxels import checked
 from cbir.matching.reference import pack_ids
 from cbir.options import Plane
-from cbir.similarity import sketch, tissue
+from cbir.similarity import sketch, tissue, ventricles
 from cbir_indexes.segment import Entry
 
 
@@ -116,12 +116,14 @@ class Ingest:
         lists: Array = np.zeros(0, np.int64)
         if is_dense:
             framed = tissue.of_slices(list(found.values()), [poses[k] for k in found])
-            codes, lists = sketch.sketch(
+            codes, lists = sketch.of_stack(
                 framed.frames, framed.expected, framed.cover, 1.1 * grid.spacing_mm
             )
-            table = np.full((len(tissue.FEATURES), len(stack)), np.nan, np.float32)
-            table[:, list(found)] = framed.features.T
-            slices |= dict(zip(tissue.FEATURES, table, strict=True))
+            names = *tissue.FEATURES, "ventricles_cm2"
+            table = np.full((len(names), len(stack)), np.nan, np.float32)
+            sizes_cm2 = [ventricles.area_cm2(features.descriptors) for features in found.values()]
+            table[:, list(found)] = np.vstack([framed.features.T, sizes_cm2])
+            slices |= dict(zip(names, table, strict=True))
         entry = Entry(
             vectors=np.concatenate([features.descriptors for features in found.values()]),
             ids=pack_ids(

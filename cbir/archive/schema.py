@@ -12,7 +12,7 @@ CREATE TABLE stacks (
     entry BIGINT, volume TEXT, plane TEXT, affine DOUBLE[], positions DOUBLE[], width INTEGER,
     height INTEGER);
 CREATE TABLE slices (
-    entry BIGINT, slice INTEGER, descriptors INTEGER, level_mm FLOAT,
+    entry BIGINT, slice INTEGER, descriptors INTEGER, level_mm FLOAT, ventricles_cm2 FLOAT,
     {", ".join(f"{name} FLOAT" for name in FEATURES)});
 CREATE TABLE metadata (volume TEXT, name TEXT, value TEXT);
 CREATE TABLE labels (volume TEXT, content BLOB);

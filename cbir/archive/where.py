@@ -15,7 +15,7 @@ from cbir.io.tables import column_name
 from cbir.similarity.tissue import FEATURES
 
 MAX_LENGTH, MAX_DEPTH = 20_000, 20
-NUMERIC_COLUMNS = (*FEATURES, "level_mm")
+NUMERIC_COLUMNS = (*FEATURES, "level_mm", "ventricles_cm2")
 TEXT_COLUMNS = ("patient", "volume")
 OPERATORS = {
     "=": "=",

@@ -25,7 +25,7 @@ from cbir.options import Hemisphere
 from cbir_indexes.flat import Kind
 
 MIN_CELLS = 5
-SURE = 0.97  # no further reading is tried after one this good
+SURE = 0.9  # no further reading is tried after one this good
 PROMISING = 0.01  # a reading this good is worth correcting
 SLACK = 0.15  # of scale and turn, in radians: the network takes this much in its stride
 SLACK_MM = 18

@@ -45,7 +45,9 @@ def _sample(values: Array) -> Array:
     axes = (
         np.r_[half, length - 1 - half] for half, length in zip(halves, values.shape, strict=True)
     )
-    return values[np.ix_(*axes)].astype(np.float32).ravel()
+    for axis, indices in enumerate(axes):
+        values = values[(slice(None),) * axis + (indices,)]
+    return values.astype(np.float32).ravel()
 
 
 def is_label_map(grey: Grey) -> bool:

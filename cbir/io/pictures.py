@@ -26,7 +26,8 @@ def size(path: Path) -> tuple[int, int]:
 
 def read(paths: Sequence[Path], origin: Origin) -> Volume | Slice:
     """Read one picture as a slice, or several pictures or pages as a volume."""
-    check_shape(origin.label, (*size(paths[0]), len(paths)))
+    if len(paths) > 1:
+        check_shape(origin.label, (*size(paths[0]), len(paths)))
     pages = [page for path in paths for page in _decode(path)]
     if len(pages) == 1:
         return from_array(pages[0], origin)

@@ -88,6 +88,11 @@ class Grid:
         return np.linalg.inv(self.affine)
 
     @cached_property
+    def is_even(self) -> bool:
+        """Whether each slice's position is its number."""
+        return bool((self.positions == np.arange(len(self))).all())
+
+    @cached_property
     def spacing_mm(self) -> float:
         """The distance between slices one position apart."""
         return float(1 / np.linalg.norm(self.inverse[2, :3]))

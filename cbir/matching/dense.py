@@ -17,12 +17,12 @@ from cbir.matching.series import level_votes, series
 from cbir.options import Hemisphere
 from cbir_indexes.lists import InvertedLists
 
-CUBE_MM = 16  # a descriptor is compared with those that state a place in the same cube
-SAME_HEAD_DISTANCE = 14.0  # between descriptors, in their own units
+CUBE_MM = 12  # a descriptor is compared with those that state a place in the same cube
+SAME_HEAD_DISTANCE = 12.0  # between descriptors, in their own units
 OTHER_SIDE_MARGIN = 0.15
 MIN_MATCHED_SHARE = 0.25
 COPY_REACH_MM, COPY_SAMPLE, COPY_DISTANCE = 12, 16, 16
-_CUBES = (256 // CUBE_MM,) * 3
+_CUBES = (255 // CUBE_MM + 1,) * 3
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,13 @@ import numpy as np
 
 from cbir.anatomy.mask import MIDDLE_MM, brain_centre
 from cbir.arrays import Array, Bools, Floats, Ints
-from cbir.geometry import through, transform
+from cbir.geometry import through
 from cbir.io.scan import Grid
 from cbir.options import Hemisphere
 
 SUBPIXELS = 16
+FIELDS_TO_VOXEL = np.diag([1 / SUBPIXELS, 1 / SUBPIXELS, 1, 1])
+FIELDS_TO_VOXEL[:2, 3] = -0.5
 
 
 def pack_ids(slices: Ints, points: Floats) -> Array:
@@ -42,21 +44,34 @@ class Reference:
         numbers: Ints = self.ids.view("<u2")[2::4]
         return numbers
 
-    def voxels(self, rows: slice | Ints) -> Floats:
-        """Return the (n, 3) column, row and position of some descriptors."""
-        fields = self.ids[rows].view("<u2").reshape(-1, 4).T
-        voxels = np.empty((3, fields.shape[1]), np.float32)
-        voxels[:2] = fields[:2] * np.float32(1 / SUBPIXELS) - np.float32(0.5)
-        voxels[2] = self.grid.positions[fields[2]]
-        return voxels.T
+    def fields(self, rows: slice | Ints) -> Floats:
+        """Return (n, 4) rows that `FIELDS_TO_VOXEL` takes to (column, row, position, 1)."""
+        packed = self.ids[rows].view("<u2").reshape(-1, 4)
+        fields = packed.astype(np.float32)
+        fields[:, 3] = 1
+        if not self.grid.is_even:
+            fields[:, 2] = self.grid.positions[packed[:, 2]]
+        return fields
 
     def points(self, rows: slice | Ints) -> Floats:
         """Return the (n, 2) column and row of some descriptors."""
-        return self.voxels(rows)[:, :2]
+        return self.fields(rows) @ FIELDS_TO_VOXEL[:2].T
 
     def world_points(self, rows: slice | Ints) -> Floats:
         """Return the (n, 3) RAS positions of some descriptors."""
-        return transform(self.grid.affine[:3], self.voxels(rows))
+        return self.fields(rows) @ (self.grid.affine @ FIELDS_TO_VOXEL)[:3].T
+
+    @cached_property
+    def fields_to_atlas(self) -> Floats:
+        """The 4x4 from `fields` to the atlas."""
+        assert self.to_atlas is not None
+        return self.to_atlas @ self.grid.affine @ FIELDS_TO_VOXEL
+
+    @cached_property
+    def atlas_to_position(self) -> Floats:
+        """The row that takes a homogeneous atlas point to a position in the stack."""
+        row: Floats = np.linalg.inv(self.fields_to_atlas)[2]
+        return row
 
     @cached_property
     def starts(self) -> Ints:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cbir.arrays import Bools, Floats
 from cbir.errors import UsageError
-from cbir.similarity.by_anatomy import AWAY_FROM_UNLIKED, TOWARDS_LIKED
+from cbir.similarity.by_anatomy import moved
 from cbir.similarity.candidates import LEVEL_SLACK_MM, Candidates, Scored
 from cbir.similarity.tissue import FEATURES, SHARES
 
@@ -87,11 +87,10 @@ def rank(
 
 def _with_feedback(table: Floats, liked: Bools, unliked: Bools, distance: str) -> Floats:
     """Move the query, the first row, and weigh up the features on which the liked hits agree."""
-    query, good = table[0].copy(), np.vstack([table[:1], table[liked]])
-    if liked.any():
-        query += TOWARDS_LIKED * (table[liked].mean(0) - table[0])
-    if unliked.any():
-        query += AWAY_FROM_UNLIKED * (good.mean(0) - table[unliked].mean(0))
+    query, good = (
+        moved(table[0], table[liked], table[unliked]),
+        np.vstack([table[:1], table[liked]]),
+    )
     if distance == "bhattacharyya":
         return np.vstack([query.clip(0) / max(query.clip(0).sum(), 1e-9), table[1:]])
     weighted: Floats = np.vstack([query, table[1:]]) / (1 + 2 * good.std(0))

@@ -12,7 +12,7 @@ from cbir.geometry import AXES
 from cbir.index import IndexLike, open_index
 from cbir.parallel import each
 from cbir.progress import Progress, silent
-from cbir.similarity import by_anatomy
+from cbir.similarity.by_anatomy import sketched_folds
 from cbir.similarity.candidates import Candidates
 from cbir.similarity.likeness import Probe, likeness
 
@@ -21,13 +21,13 @@ LEVELS_MM = {
     "coronal": (-66, -44, -20, 4, 28),
     "sagittal": (-40, -20, 20, 40),
 }
-SUSPECTS = 3  # for each probe
-SAME_PERSON = 0.8
+SUSPECTS = 8  # for each stack
+SAME_PERSON = 0.21
 
 
 @dataclass(frozen=True)
 class Duplicate:
-    """Two volumes, filed under different patients, and how alike they are from 0 to 1."""
+    """Two volumes, filed under different patients, and how alike their folds are, up to 1."""
 
     a: str
     b: str
@@ -55,17 +55,18 @@ def duplicates(
 
 
 def _suspects(archive: Archive, entry: int) -> dict[tuple[str, ...], float]:
-    """Search with a few slices of a stack, and score whoever comes up on all of them."""
+    """Compare a few slices of a stack with the stacks whose sketches are most like them."""
     scan, plane = archive.scan_of[entry], archive.grid(entry).plane
     candidates = Candidates.of(archive, plane, None, None, [scan.patient])
-    probes, suspects = _probes(archive, entry), set()
-    for probe in probes[1::2] or probes:
-        scored = sorted(by_anatomy.rank([probe], candidates, SUSPECTS), key=lambda s: -s.score)
-        suspects |= {found.entry for found in scored[: 3 * SUSPECTS]}
+    probes, others = _probes(archive, entry), np.flatnonzero(candidates.allowed)
+    if not len(others):
+        return {}
+    guesses = np.sum([sketched_folds(probe, candidates) for probe in probes], 0)
+    suspects = others[np.argsort(-guesses)[:SUSPECTS]].tolist()
     scores = {}
     for other in suspects:
         found = [
-            like.sameness for probe in probes if (like := likeness(probe, archive.reference(other)))
+            like.folds for probe in probes if (like := likeness(probe, archive.reference(other)))
         ]
         if len(found) >= 2:
             scores[tuple(sorted([scan.name, archive.scan_of[other].name]))] = float(np.mean(found))

@@ -1,53 +1,70 @@
 """How alike a query and a stored stack are, at the places where they correspond.
 
 Both are already placed in the atlas, so each stored descriptor near the query's plane is matched
-with the query's at that very spot. It votes, by how alike they look, for its distance from the
-plane: the peak gives the slice, and the votes there give the score.
+with the query's at that very spot. It votes, by how alike their folds are, for its distance from
+the plane. The peak gives the slice. The score joins the votes there, which tell one person from
+all others, with the size of the ventricles, in which strangers can be alike.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
 import numpy as np
 
 from cbir.anatomy.mask import brain_centre
-from cbir.arrays import Floats, Grey, Ints
+from cbir.arrays import Bools, Floats, Grey, Ints
 from cbir.features import cells
-from cbir.geometry import AXES, transform
+from cbir.geometry import AXES
 from cbir.matching.reference import Reference
-from cbir.similarity import sketch
+from cbir.similarity import ventricles
 from cbir.similarity.frame import PIXEL_MM, SIDE, Frame, render
+from cbir.similarity.usual import usual_tissue
 
-REACH_MM = 3.0  # how far from where the two poses put it the best slice may lie
-LEVEL_DOUBT_MM = 8.0
-UNLIKE = 0.6  # the squared distance between looks at which a match has no vote left
-VENTRICLES_MM, VENTRICLES_REACH_MM = np.array([0, -14, 14]), np.array([20, 38, 18])
-VENTRICLES_WEIGHT = 6.0
+REACH_MM = 4.0  # how far from where the two poses put it the best slice may lie
+SHIFT_COST = 0.03  # in folds, for each square millimetre of that
+# How much each frequency but the mean varies in a brain, and a length below which a look is faint.
+SPREADS = np.array([46, 20, 9, 38, 20, 12, 7, 17, 12, 8, 9, 7], np.float32) / 100
+FAINT = 1.0
+FEW_CELLS = 40  # among which folds often agree by chance
+SAME_FOLDS, SAME_FOLDS_WIDTH = 0.17, 0.035
+VENTRICLES_SAY = 0.5
 
-_PIXELS = np.indices((SIDE, SIDE))[::-1].reshape(2, -1).T
+_PIXELS = np.vstack([np.indices((SIDE, SIDE))[::-1].reshape(2, -1), np.ones(SIDE**2)])
+# A descriptor's place and mean take no part.
+_GAINS = np.r_[np.zeros(4), cells.LOOK_STEP / SPREADS].astype(np.float32)
+_ZEROS = np.r_[np.zeros(3), cells.LOOK_ZERO].astype(np.float32)
+_CELL_PIXELS = (cells.CELL_PIXELS * cells.PIXEL_MM * cells.HEAD_SCALE / PIXEL_MM) ** 2
 
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """A query in its frame: its tissue, and how much each pixel counts."""
+    """A query in its frame: its tissue, the usual tissue there, and how much each pixel counts.
+
+    `ventricles_cm2` is None if the ventricles are not to count.
+    """
 
     frame: Frame
     tissue: Floats
+    usual: Floats
     weights: Floats
+    ventricles_cm2: float | None
 
     @classmethod
     def of(cls, atlas_pose: Floats, points: Floats, descriptors: Grey) -> "Probe":
-        """Make a probe of a slice's descriptors.
-
-        The ventricles count for more: they differ between people in ways that can be compared,
-        whereas any two people's folds are about equally unlike.
-        """
+        """Make a probe of a slice's descriptors."""
         frame = Frame.of(atlas_pose)
         tissue, cover = render(frame.from_slice(points), descriptors)
-        offsets = (transform(frame.pose, _PIXELS) - VENTRICLES_MM) / VENTRICLES_REACH_MM
-        nearness = np.exp(-0.5 * np.einsum("ij,ij->i", offsets, offsets)).reshape(SIDE, SIDE)
-        return cls(frame, tissue, (cover * (1 + VENTRICLES_WEIGHT * nearness)).astype(np.float32))
+        usual = usual_tissue(frame.pose, _PIXELS).reshape(SIDE, SIDE)
+        return cls(frame, tissue, usual, cover, ventricles.area_cm2(descriptors))
+
+    def within(self, mask: Bools) -> "Probe":
+        """Let only some pixels count, and the ventricles only if those are mostly near them."""
+        is_central = (
+            mask.any() and ventricles.zone((self.frame.pose @ _PIXELS).T[mask.ravel()]).mean() > 0.5
+        )
+        size = self.ventricles_cm2 if is_central else None
+        return replace(self, weights=self.weights * mask, ventricles_cm2=size)
 
     @cached_property
     def centre(self) -> Floats:
@@ -56,88 +73,101 @@ class Probe:
         return np.array([SIDE / 2, SIDE / 2, 1]) if centre is None else centre
 
     @cached_property
-    def looks(self) -> Floats:
-        """The (SIDE * SIDE, 13) look of a descriptor at each pixel, plus half a pixel."""
-        maps = [cv2.filter2D(self.tissue, -1, patch, anchor=(3, 3)) for patch in cells.PATCHES]
-        return np.asarray(cv2.merge(maps), np.float32).reshape(SIDE * SIDE, -1)
+    def looks(self) -> tuple[Floats, Floats]:
+        """For each pixel, plus a half: the usual descriptor there, and the query's vote.
+
+        Both are as wide as a descriptor and scaled by `_GAINS`, so stored bytes need no unpacking.
+        """
+        usual, own = (_descriptors_of(image) for image in (self.usual, self.tissue - self.usual))
+        return usual + _ZEROS * _GAINS, own * (self.weights.ravel() / _lengths(own))[:, None]
 
     @cached_property
-    def corners(self) -> Floats:
-        """The (3, 4) corners of the box around the pixels that count."""
-        left, top, width, height = cv2.boundingRect((self.weights > 0).view(np.uint8))
-        columns, rows = [left, left + width] * 2, [top, top, top + height, top + height]
-        return np.array([columns, rows, [1] * 4], float)
+    def from_atlas(self) -> Floats:
+        """The 4x4 from the atlas to (column, row, millimetres off the plane, 1)."""
+        across = np.eye(3)[AXES[self.frame.plane][2]]
+        return np.linalg.inv(np.vstack([np.insert(self.frame.pose, 2, across, 1), [0, 0, 0, 1]]))
 
-    def sketch(self) -> tuple[Grey, Ints, Floats]:
-        """Return the codes, lists and weights with which to draw a shortlist."""
-        weights = sketch.tiles(self.weights).mean(1)
-        counted = weights > sketch.MIN_COVER * min(weights.max(), 1)
-        codes = sketch.encode(sketch.tiles(self.tissue)[counted])
-        return codes, sketch.list_numbers(self.frame)[counted], weights[counted]
+    @cached_property
+    def full_vote(self) -> float:
+        """What a perfect match's votes are divided by."""
+        count = float(self.weights.sum()) / _CELL_PIXELS
+        return max(float(np.sqrt(count * (count + FEW_CELLS * float(self.weights.max())))), 1e-6)
+
+    @cached_property
+    def landmarks(self) -> Floats:
+        """The (4, 5) atlas points of the centre, and of a box around the pixels that count."""
+        left, top, width, height = cv2.boundingRect((self.weights > 0).view(np.uint8))
+        corners = [(x, y, 1) for x in (left, left + width) for y in (top, top + height)]
+        return np.vstack([self.frame.pose @ np.transpose([self.centre, *corners]), np.ones(5)])
+
+    def score(self, folds: Floats, ventricles_cm2: Floats) -> Floats:
+        """Return scores from 0 to 1. Folds count for little until they are beyond chance."""
+        if self.ventricles_cm2 is None:
+            return np.asarray(0.5 + 0.5 * folds).clip(0, 1)
+        beyond_chance = 0.5 + 0.5 * np.tanh((folds - SAME_FOLDS) / (2 * SAME_FOLDS_WIDTH))
+        sameness = 0.8 * beyond_chance + 0.2 * (folds + 0.25).clip(0, 1)
+        return np.asarray(
+            sameness
+            + (1 - sameness)
+            * VENTRICLES_SAY
+            * ventricles.alike(self.ventricles_cm2, ventricles_cm2)
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Likeness:
-    """The best slice of a stack and its score, from 0 to 1, with the matches that gave them.
+    """The best slice of a stack, and how alike its folds are, near 0 for a stranger.
 
     `rows` are the reference's descriptors, and `points` where they lie in the probe's frame.
     """
 
     slice: int
-    score: float
-    sameness: float
+    folds: float
     rows: Ints
     points: Floats
 
 
 def likeness(probe: Probe, reference: Reference) -> Likeness | None:
     """Compare a probe with a stack, or return None if the stack does not reach its level."""
-    assert reference.to_atlas is not None
     grid = reference.grid
-    from_atlas = np.linalg.inv(reference.to_atlas @ grid.affine)
-    to_voxel = from_atlas[:3, :3] @ probe.frame.pose  # to (column, row, position)
-    to_voxel[:, 2] += from_atlas[:3, 3]
-    position = to_voxel[2] @ probe.centre
+    position, *corners = (reference.atlas_to_position @ probe.landmarks).tolist()
     if np.abs(grid.positions - position).min() > max(1, REACH_MM / grid.spacing_mm):
         return None
 
     reach = int(REACH_MM / grid.spacing_mm)
-    extent = to_voxel[2] @ probe.corners
-    first, end = np.searchsorted(
-        grid.positions, [extent.min() - reach - 1, extent.max() + reach + 1]
-    )
-    slab = slice(reference.starts[first], reference.starts[end])
-    # (column, row, position) = to_voxel @ (x, y, 1) + offset * (one step across the atlas's plane)
-    step = from_atlas[:3, AXES[probe.frame.plane][2]]
-    step = step / (step[2] - to_voxel[2, :2] @ np.linalg.solve(to_voxel[:2, :2], step[:2]))
-    to_frame = np.linalg.inv(np.column_stack([to_voxel[:, :2], step]))
-    voxels = reference.voxels(slab)
-    offsets = np.rint(
-        voxels @ to_frame[2].astype(np.float32) - np.float32(to_frame[2] @ to_voxel[:, 2])
-    )
-    near = np.flatnonzero(np.abs(offsets) <= reach)
-    points = (voxels[near] - to_voxel[:, 2]) @ to_frame[:2].T
-    column, row = points.clip(0, SIDE - 1).astype(np.intp).T
-    pixels, layers = row * SIDE + column, offsets[near].astype(np.intp) + reach
+    ends = grid.positions.searchsorted([min(corners) - reach - 0.5, max(corners) + reach + 0.5])
+    first, end = reference.starts[ends].tolist()
+    to_probe = probe.from_atlas @ reference.fields_to_atlas
+    to_probe[2] /= to_probe[2, 2]  # off the plane in slices
+    fields, matrix = reference.fields(slice(first, end)), to_probe.astype(np.float32)
+    offsets = fields @ matrix[2]
+    near = np.flatnonzero(np.abs(offsets) < reach + 0.499)
+    points = matrix[:2] @ fields.take(near, 0).T
+    column, row = points.clip(0, SIDE - 1).astype(np.intp)
+    pixels, layers = row * SIDE + column, (offsets[near] + np.float32(reach + 0.5)).astype(np.intp)
 
-    rows = near + slab.start
-    difference = cells.look_of(reference.descriptors[rows]) - probe.looks[pixels]
-    weights = probe.weights.ravel()[pixels]
-    votes = weights * np.maximum(1 - np.einsum("ij,ij->i", difference, difference) / UNLIKE, 0)
-    # Tissue that the stack lacks counts against it, as tissue that differs does.
-    cell_area = (cells.CELL_PIXELS * cells.PIXEL_MM * cells.HEAD_SCALE / PIXEL_MM) ** 2
-    expected = 0.7 * probe.weights.sum() / cell_area
-    count = 2 * reach + 1
-    scores = np.bincount(layers, votes, count) / np.bincount(layers, weights, count).clip(
-        expected + 1e-6
+    rows, (usual, own) = near + first, probe.looks
+    theirs = reference.descriptors.take(rows, 0).astype(np.float32)
+    theirs *= _GAINS
+    theirs -= usual.take(pixels, 0)
+    votes = np.einsum("ij,ij->i", theirs, own.take(pixels, 0)) / _lengths(theirs)
+    folds = np.bincount(layers, votes, 2 * reach + 1) / probe.full_vote
+    best = int(
+        (folds - SHIFT_COST * (np.arange(-reach, reach + 1) * grid.spacing_mm) ** 2).argmax()
     )
-    shifts = np.arange(-reach, reach + 1)
-    best = int(np.argmax(scores * np.exp(-0.5 * (shifts * grid.spacing_mm / LEVEL_DOUBT_MM) ** 2)))
-    number = int(np.abs(grid.positions - position - shifts[best]).argmin())
-    return Likeness(
-        number,
-        float(scores[best]),
-        float(scores[best]),
-        rows[layers == best],
-        points[layers == best],
+    number, chosen = (
+        int(np.abs(grid.positions - (position + best - reach)).argmin()),
+        layers == best,
     )
+    return Likeness(number, float(folds.max()), rows[chosen], points.T[chosen])
+
+
+def _descriptors_of(image: Floats) -> Floats:
+    patches = cells.PATCHES[1:] / SPREADS[:, None, None]
+    maps = [cv2.filter2D(image, -1, patch, anchor=(3, 3)) for patch in patches]
+    return np.asarray(cv2.merge([np.zeros_like(image)] * 4 + maps), np.float32).reshape(SIDE**2, -1)
+
+
+def _lengths(looks: Floats) -> Floats:
+    lengths: Floats = np.sqrt(np.einsum("ij,ij->i", looks, looks) + np.float32(FAINT**2))
+    return lengths
