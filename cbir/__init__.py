@@ -28,7 +28,7 @@ _MODULES = {
     "io.scan": ("Slice", "Volume"),
     "locating": ("locate", "locate_all", "locate_stack"),
     "location": ("LocatedStack", "Location"),
-    "parallel": ("Cluster",),
+    "parallel.cluster": ("Cluster",),
     "plots": ("plot",),
     "searching": ("search", "search_all"),
     "similarity.comparison": ("Comparison", "compare"),
@@ -65,7 +65,7 @@ if TYPE_CHECKING:
     from cbir.locating import locate_stack as locate_stack
     from cbir.location import LocatedStack as LocatedStack
     from cbir.location import Location as Location
-    from cbir.parallel import Cluster as Cluster
+    from cbir.parallel.cluster import Cluster as Cluster
     from cbir.plots import plot as plot
     from cbir.searching import search as search
     from cbir.searching import search_all as search_all

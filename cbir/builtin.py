@@ -1,11 +1,11 @@
 """The built-in atlas: an ordinary index, made in the user's cache the first time it is needed."""
 
-import atexit
 import os
 import shutil
 import tempfile
 import threading
 from contextlib import suppress
+from multiprocessing.util import Finalize
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +49,7 @@ def _open(method: Method, plane: Plane) -> Archive:
         shutil.rmtree(folder, ignore_errors=True)
 
     scratch = Path(tempfile.mkdtemp(prefix="cbir-"))
-    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    Finalize(None, shutil.rmtree, (scratch, True), exitpriority=0)  # unlike atexit, in workers too
     _build(scratch, method, plane)
     if is_cached:
         # Renamed into place whole. If another process is first, or there is no room, no matter.

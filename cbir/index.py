@@ -13,7 +13,7 @@ from cbir.archive.archive import Archive, IndexedScan
 from cbir.errors import InputError, UsageError
 from cbir.io.readers import PathLike, Scan
 from cbir.options import PLANES, Plane, check_choice
-from cbir.parallel import Cluster
+from cbir.parallel import Workers
 from cbir.progress import Progress, silent
 from cbir.settings import Settings, SettingsOptions
 from cbir_indexes.snapshot import POINTER
@@ -72,7 +72,7 @@ class Index:
         metadata: PathLike | None = None,
         name: str | None = None,
         frame: int | None = None,
-        cluster: Cluster | None = None,
+        cluster: Workers | None = None,
         progress: Progress = silent,
     ) -> "AddReport":
         """Add every scan that is not there yet. Bad files are reported, and stop nothing.

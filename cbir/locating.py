@@ -15,7 +15,7 @@ from cbir.io.readers import Scan, each_scan
 from cbir.io.scan import Slice, Volume
 from cbir.location import NO_BRAIN, LocatedStack, Location, Target
 from cbir.options import Plane, split_options
-from cbir.parallel import Cluster, each
+from cbir.parallel import Workers, each
 from cbir.query import HintOptions, Hints
 from cbir.settings import Settings, SettingsOptions
 from cbir.stacks import locate_whole
@@ -53,7 +53,7 @@ def locate_all(
     queries: Iterable[Scan],
     index: IndexLike | None = None,
     *,
-    cluster: Cluster | None = None,
+    cluster: Workers | None = None,
     **options: Unpack[LocateOptions],
 ) -> Iterator[LocatedStack | InputError]:
     """Locate many slices or volumes in parallel, in order. A bad file yields its error."""

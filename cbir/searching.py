@@ -29,7 +29,7 @@ from cbir.options import (
     split_options,
     unknown_name,
 )
-from cbir.parallel import Cluster, each
+from cbir.parallel import Workers, each
 from cbir.query import HintOptions, Hints
 from cbir.similarity import by_anatomy, by_tissue, tissue
 from cbir.similarity.candidates import Candidates, Scored
@@ -136,7 +136,7 @@ def search_all(
     queries: Iterable[Scan],
     index: IndexLike,
     *,
-    cluster: Cluster | None = None,
+    cluster: Workers | None = None,
     **options: Unpack[SearchOptions],
 ) -> Iterator[SearchResult | InputError]:
     """Search for many queries in parallel, in order. A bad file yields its error."""

@@ -101,11 +101,16 @@ class LabelMap:
         to_voxel[:, 3] += 1.5
         return np.ascontiguousarray(np.pad(self.voxels, 1)), to_voxel
 
+    @cached_property
+    def _corners(self) -> Floats:
+        return transform(self.affine[:3], np.argwhere(np.ones((2, 2, 2))) * self.voxels.shape)
+
     def cut(self, pose: Floats, columns: Floats, rows: Floats) -> Ints:
         """Return the (rows, columns) labels at these pixel coordinates of a slice."""
         voxels, to_voxel = self._padded
-        matrix = (to_voxel @ np.vstack([pose, [0, 0, 1]]))[..., None, None]
-        index = (matrix[:, 0] * columns + (matrix[:, 1] * rows[:, None] + matrix[:, 2])).astype(
+        matrix = (to_voxel[:, :3] @ pose)[..., None, None]
+        down = matrix[:, 1] * rows[:, None] + matrix[:, 2] + to_voxel[:, 3, None, None]
+        index = ((matrix[:, 0] * columns).astype(np.float32) + down.astype(np.float32)).astype(
             np.intp
         )
         labels: Ints = voxels.ravel()[np.ravel_multi_index(tuple(index), voxels.shape, mode="clip")]
@@ -113,8 +118,8 @@ class LabelMap:
 
     def regions(self, pose: Floats, size: Floats, side_known: bool) -> list[Region]:
         """List the structures in a slice of (columns, rows), largest first."""
-        corners = np.array(np.meshgrid(*[(0, n) for n in self.voxels.shape])).reshape(3, -1).T
-        seen = (transform(self.affine[:3], corners) - pose[:, 2]) @ np.linalg.pinv(pose[:, :2]).T
+        axes = pose[:, :2]
+        seen = np.linalg.solve(axes.T @ axes, axes.T @ (self._corners - pose[:, 2]).T).T
         ranges = zip(
             seen.min(0).clip(0),
             seen.max(0).clip(max=size),

@@ -15,7 +15,7 @@ from cbir.matching.information import climb, interpolate
 VOXEL_MM = 2.0
 MARGIN_MM = 4  # around the brain: its edge says much of its size
 QUICK, THOROUGH = (18_000, 12), (50_000, 20)  # points and steps, for a volume
-SLICE_POINTS, SLICE_STEPS, SLICE_MARGIN = 1400, 5, 1.05
+SLICE_POINTS, SLICE_STEPS, SLICE_MARGIN = 1200, 5, 1.05
 MAX_CHANGE_MM = 10.0  # on average: further than this, the search has lost its way
 MIN_COVER = 0.4  # of the brain: a thinner slab does not hold twelve parameters
 

@@ -23,7 +23,7 @@ from cbir.features.method import Method
 from cbir.io.readers import Scan
 from cbir.io.source import Source
 from cbir.options import Plane, unknown_name
-from cbir.parallel import Cluster, each
+from cbir.parallel import Workers, each
 from cbir.progress import Progress, silent
 from cbir.similarity import sketch
 from cbir_indexes.segment import Layout
@@ -88,7 +88,7 @@ class Editor:
         scans: Sequence[Scan | InputError],
         ingest: Ingest,
         addition: Addition,
-        cluster: Cluster | None = None,
+        cluster: Workers | None = None,
         progress: Progress = silent,
     ) -> AddReport:
         """Add scans, committing as it goes, so that a rerun has only the rest to do."""

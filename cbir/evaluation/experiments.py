@@ -19,7 +19,7 @@ from cbir.features.method import Method
 from cbir.io.readers import PathLike
 from cbir.io.tables import column_name
 from cbir.options import DEFAULT_METHOD, PLANES, Plane, check_choice, unknown_name
-from cbir.parallel import Cluster, each
+from cbir.parallel import Workers, each
 from cbir.progress import Progress, silent
 from cbir.settings import Settings
 
@@ -62,7 +62,7 @@ def evaluate(
     limit: int | None = None,
     step_mm: float = 8,
     tolerance_mm: float = 5,
-    cluster: Cluster | None = None,
+    cluster: Workers | None = None,
     progress: Progress = silent,
 ) -> Evaluation:
     """Run `localisation`, `robustness` or `retrieval`. Work that `output` holds is not redone.

@@ -30,7 +30,7 @@ from cbir.evaluation.trial import Trial
 from cbir.features.dense import shipped
 from cbir.features.method import Method
 from cbir.options import Plane, unknown_name
-from cbir.parallel import Cluster, each
+from cbir.parallel import Workers, each
 from cbir.progress import Progress
 from cbir.similarity.duplicates import duplicates
 
@@ -64,7 +64,7 @@ class Study:
 
     folder: Path
     results: Results
-    cluster: Cluster | None
+    cluster: Workers | None
     progress: Progress
     truth: str = ""
     expected: Expected = field(default_factory=dict)

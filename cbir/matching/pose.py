@@ -50,7 +50,8 @@ def fit_affine(
         weighted = design.T * (say / say.sum())
         solution = np.linalg.solve(weighted @ design + ridge, weighted @ target + ridge @ expected)
         residuals = target - design @ solution
-        say = weights / (1 + np.einsum("ij,ij->i", residuals, residuals) / AGREEMENT_MM**2) ** 1.5
+        misfit = 1 + np.einsum("ij,ij->i", residuals, residuals) / AGREEMENT_MM**2
+        say = weights / (misfit * np.sqrt(misfit))
     solution[-1] -= middle @ solution[:-1]
     return Fit(solution.T, residuals, say)
 

@@ -60,7 +60,7 @@ def add(
         labels=labels,
         metadata=metadata,
         frame=frame,
-        cluster=o.cluster(scheduler, insecure),
+        cluster=o.workers(scheduler, insecure, paths or []),
         progress=progress,
     )
     for error in report.failed:

@@ -1,15 +1,21 @@
 """Options that several commands share."""
 
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import cbir
 from cbir.options import DEFAULT_METHOD, SURVEY_METHODS
 
 if TYPE_CHECKING:
-    from cbir import Cluster
+    from cbir.parallel import Workers
 
+FEW_INPUTS = 8
 PLANES = "axial|coronal|sagittal"
 METHODS = ", ".join([f"{DEFAULT_METHOD} (the default)", *SURVEY_METHODS])
 
@@ -54,8 +60,17 @@ Json = Annotated[bool, Option("--json", help="Print JSON Lines.")]
 Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 
 
-def cluster(scheduler: str | None, insecure: bool) -> "Cluster | None":
-    """Return the cluster that `--scheduler` names."""
-    from cbir.parallel import Cluster
+def workers(
+    scheduler: str | None, insecure: bool, inputs: Sequence[str | Path]
+) -> "Workers | None":
+    """Return the cluster that `--scheduler` names or, for many inputs, this machine's cores."""
+    if scheduler is not None:
+        return cbir.Cluster(scheduler, insecure)
+    if sys.platform != "linux" or (
+        len(inputs) < FEW_INPUTS and not any(map(os.path.isdir, inputs))
+    ):
+        return None
+    from cbir.parallel.processes import Processes
 
-    return None if scheduler is None else Cluster(scheduler, insecure)
+    import_module("cbir.index")  # before the fork, so that it is imported once
+    return Processes()

@@ -46,7 +46,7 @@ def locate(
     results = cbir.locate_all(
         queries,
         index,
-        cluster=o.cluster(scheduler, insecure),
+        cluster=o.workers(scheduler, insecure, queries),
         reference=reference,
         method=method,
         preprocess=preprocess,
@@ -128,7 +128,7 @@ def search(
     results = cbir.search_all(
         queries,
         index,
-        cluster=o.cluster(scheduler, insecure),
+        cluster=o.workers(scheduler, insecure, queries),
         top=top,
         where=where,
         region=region,

@@ -22,7 +22,6 @@ class InvertedLists:
     def __init__(self, index: Any, file: Bytes | None = None) -> None:
         self._index = index
         self._file = file  # keeps alive the memory that a mapped index points into
-        index.parallel_mode = 1  # over a query's lists, so not at all: threads would cost more
 
     @classmethod
     def empty(cls, width: int, count: int) -> "InvertedLists":
@@ -70,6 +69,7 @@ class InvertedLists:
 
         Codes whose id is not True in `allowed` are passed over inside the search.
         """
+        self._index.parallel_mode = 1  # over a query's one list, so none: threads would cost more
         count, pointer = len(queries), faiss.swig_ptr
         bits = np.packbits(allowed, bitorder="little")
         options = faiss.SearchParametersIVF(sel=faiss.IDSelectorBitmap(bits), nprobe=1)

@@ -11,7 +11,7 @@ import uvicorn
 import cbir
 from cbir.demo import SAMPLES, sample
 from cbir.options import DEFAULT_METHOD
-from cbir.parallel import is_loopback
+from cbir.parallel.cluster import is_loopback
 from cbir_cli.output import say
 from cbir_cli.viewer import pictures
 from cbir_cli.viewer.api import create_app
