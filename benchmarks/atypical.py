@@ -12,7 +12,10 @@ from corpus import report
 FLAGGED_CM2 = 1.0
 # The axial slices of each stroke scan that plainly show the lesion, and those that plainly do not.
 # They are model-labelled, from pictures of the slices; slices in between are left out.
-STROKES: dict[str, tuple[range, list[range]]] = {}
+STROKES = {
+    "cstar": (range(62, 83, 2), [range(30, 51, 2), range(102, 119, 2)]),
+    "clinicaltbx": (range(86, 111, 2), [range(30, 67, 2)]),
+}
 rng = np.random.default_rng(0)
 
 
@@ -57,7 +60,7 @@ if __name__ == "__main__":
         sensitivity=100 * np.mean([is_flagged(with_lesion(q)) for q in healthy]),
     )
     for member in corpus.members(options.manifest, options.split, "lesion"):
-        (ill, well), stack = STROKES[member.name], member.stack("axial")
+        (ill, well), stack = STROKES[member.patient], member.stack("axial")
         flags = [
             [is_flagged(corpus.cut(member, stack, k).pixels) for k in numbers]
             for numbers in (ill, [k for r in well for k in r])

@@ -14,6 +14,9 @@ from cbir.io.scan import Slice
 
 HEAD_SIZES_MM = (195, 150, 240, 115)  # tried in turn when the pixel size is unknown
 THUMBNAIL_PIXELS = 160
+# With the skull removed, a slice of the cerebellum or of a pole is not the middle of its head.
+PART_MM, DROPS_MM = 135, (42, -22)
+SMALL_HEAD = 1.18  # tried last when the pixel size is known
 CROWN_MM = 98  # from the top of the head to the middle of the canvas, at most
 TURNS_DEG = (0, 180, 90, 270)
 _MIDDLE = np.full(2, CANVAS_PIXELS / 2)
@@ -30,6 +33,7 @@ class Reading:
     pixel_mm: Floats
     turn: Floats
     mirrored: bool = False
+    drop_mm: float = 0  # how far below the middle of the canvas the head is drawn
 
 
 class Easel:
@@ -51,15 +55,20 @@ class Easel:
         image = self._image
         if self._box is None:
             return
-        extent = (self._box[1] - self._box[0]).max() + 1
-        guesses = [np.full(2, size_mm / extent) for size_mm in HEAD_SIZES_MM]
+        extent = self._box[1] - self._box[0] + 1
+        sizes = [np.full(2, size_mm / extent.max()) for size_mm in HEAD_SIZES_MM]
+        if image.pixel_mm is not None:
+            sizes = [image.pixel_mm, image.pixel_mm * SMALL_HEAD]
         is_loose = image.axes is None
-        mirrors = (1, -1) if is_loose and image.plane in (None, "sagittal") else (1,)
-        for pixel_mm in guesses if image.pixel_mm is None else [image.pixel_mm]:
-            for mirror in mirrors:
-                for degrees in TURNS_DEG if is_loose else (0,):
-                    turn = np.diag([mirror, 1]) @ rotation(degrees) @ image.to_upright
-                    yield Reading(pixel_mm, turn, mirrored=mirror < 0)
+        turns = [(1, degrees) for degrees in (TURNS_DEG if is_loose else (0,))]
+        if is_loose and image.plane in (None, "sagittal"):
+            turns += [(-1, degrees) for degrees in TURNS_DEG]
+        for pixel_mm in sizes:
+            drops_mm = DROPS_MM if (extent * pixel_mm).max() < PART_MM else ()
+            for mirror, degrees in turns:
+                turn = np.diag([mirror, 1]) @ rotation(degrees) @ image.to_upright
+                for drop_mm in (0, *drops_mm) if mirror > 0 else (0,):
+                    yield Reading(pixel_mm, turn, mirror < 0, drop_mm)
 
     def draw(self, reading: Reading, centre: Floats | None = None) -> View:
         """Return the canvas around a pixel of the slice, by default the middle of the head."""
@@ -69,6 +78,7 @@ class Easel:
             assert self._box is not None
             box = transform(to_upright[:2], self._box)
             middle = np.minimum(box.mean(0), [np.inf, box[:, 1].min() + CROWN_MM / PIXEL_MM])
+            middle[1] -= reading.drop_mm / PIXEL_MM
         else:
             middle = transform(to_upright[:2], centre)
         # Whole cells from the middle of the picture: no blur, and one lattice for a whole stack.

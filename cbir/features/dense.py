@@ -27,8 +27,8 @@ from cbir_indexes.flat import Kind
 MIN_CELLS = 5
 SURE = 0.9  # no further reading is tried after one this good
 PROMISING = 0.01  # a reading this good is worth correcting
-SLACK = 0.15  # of scale and turn, in radians: the network takes this much in its stride
-SLACK_MM = 18
+# What the network takes in its stride: in log scale, in radians, and off centre.
+SLACK_SCALE, SLACK_TURN, SLACK_MM = 0.1, 0.15, 18
 _MIDDLE = np.array([cells.CANVAS_PIXELS / 2] * 2 + [1])
 _CENTRES = homogeneous(cells.CELL_CENTRES)
 
@@ -158,4 +158,4 @@ def _corrected(guess: Reading, pose: Floats) -> tuple[Reading, Floats]:
 
 def _differ(first: Reading, second: Reading) -> bool:
     rescaling = abs(np.log(second.pixel_mm[0] / first.pixel_mm[0]))
-    return bool(max(rescaling, np.abs(first.turn - second.turn).max()) > SLACK)
+    return bool(rescaling > SLACK_SCALE or np.abs(first.turn - second.turn).max() > SLACK_TURN)

@@ -21,7 +21,7 @@ IS_WITHIN_5_MM = (2.95, 0.91, -3.98, -1.31, -1.09)
 LOCATED_ABOVE = 0.4
 CONFIDENT_ABOVE = 0.8
 
-PEAK_MARGIN = 1.0
+PEAK_MARGIN = 1.4  # the least at which under 1% of answers are confident and 10 mm out
 
 
 def chance(model: tuple[float, ...], evidence: Evidence) -> float:

@@ -18,9 +18,9 @@ from cbir.similarity.candidates import Candidates, Scored
 from cbir.similarity.frame import render
 from cbir.similarity.likeness import Probe, likeness
 
-SHORTLIST_BASE, SHORTLIST_PER_HIT = 20, 2
+SHORTLIST_BASE, SHORTLIST_PER_HIT = 14, 2
 SCANS_PER_PATIENT = 3  # that take up room on the shortlist
-SKETCH_GAIN, SKETCH_BASE = 0.6, 0.045  # from a sketch's cosine to the folds of full votes
+SKETCH_GAIN, SKETCH_BASE = 0.6, 0.08  # from a sketch's cosine to the folds of full votes
 COPY_SUSPECTS = 3
 TOWARDS_LIKED, AWAY_FROM_UNLIKED = 0.75, 0.5
 

@@ -21,13 +21,14 @@ from cbir.similarity import ventricles
 from cbir.similarity.frame import PIXEL_MM, SIDE, Frame, render
 from cbir.similarity.usual import usual_tissue
 
-REACH_MM = 4.0  # how far from where the two poses put it the best slice may lie
+REACH_MM = 6.0  # how far from where the two poses put it the best slice may lie
+BEYOND_MM = 3.0  # how far past the end of a stack a query may lie
 SHIFT_COST = 0.03  # in folds, for each square millimetre of that
 # How much each frequency but the mean varies in a brain, and a length below which a look is faint.
 SPREADS = np.array([46, 20, 9, 38, 20, 12, 7, 17, 12, 8, 9, 7], np.float32) / 100
-FAINT = 1.0
+FAINT = 0.4
 FEW_CELLS = 40  # among which folds often agree by chance
-SAME_FOLDS, SAME_FOLDS_WIDTH = 0.17, 0.035
+SAME_FOLDS, SAME_FOLDS_WIDTH = 0.21, 0.035
 VENTRICLES_SAY = 0.5
 
 _PIXELS = np.vstack([np.indices((SIDE, SIDE))[::-1].reshape(2, -1), np.ones(SIDE**2)])
@@ -131,7 +132,7 @@ def likeness(probe: Probe, reference: Reference) -> Likeness | None:
     """Compare a probe with a stack, or return None if the stack does not reach its level."""
     grid = reference.grid
     position, *corners = (reference.atlas_to_position @ probe.landmarks).tolist()
-    if np.abs(grid.positions - position).min() > max(1, REACH_MM / grid.spacing_mm):
+    if np.abs(grid.positions - position).min() > max(1, BEYOND_MM / grid.spacing_mm):
         return None
 
     reach = int(REACH_MM / grid.spacing_mm)
@@ -151,7 +152,11 @@ def likeness(probe: Probe, reference: Reference) -> Likeness | None:
     theirs *= _GAINS
     theirs -= usual.take(pixels, 0)
     votes = np.einsum("ij,ij->i", theirs, own.take(pixels, 0)) / _lengths(theirs)
-    folds = np.bincount(layers, votes, 2 * reach + 1) / probe.full_vote
+    halves = row > probe.centre[1]  # each finds its own peak, which forgives an error of tilt
+    by_half = (
+        np.bincount(2 * layers + halves, votes, 4 * reach + 2).reshape(-1, 2) / probe.full_vote
+    )
+    folds = by_half.sum(1)
     best = int(
         (folds - SHIFT_COST * (np.arange(-reach, reach + 1) * grid.spacing_mm) ** 2).argmax()
     )
@@ -159,7 +164,7 @@ def likeness(probe: Probe, reference: Reference) -> Likeness | None:
         int(np.abs(grid.positions - (position + best - reach)).argmin()),
         layers == best,
     )
-    return Likeness(number, float(folds.max()), rows[chosen], points.T[chosen])
+    return Likeness(number, float(by_half.max(0).sum()), rows[chosen], points.T[chosen])
 
 
 def _descriptors_of(image: Floats) -> Floats:

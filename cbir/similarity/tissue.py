@@ -23,10 +23,13 @@ MEASURES = ("share", "area_cm2", "mean", "std", "energy", "entropy", "contrast",
 FEATURES = tuple(f"{name}_{measure}" for name in CLASSES for measure in MEASURES)
 SHARES = tuple(f"{name}_share" for name in CLASSES)
 
-IN_BRAIN = 0.2  # on the scale of `expected`, where CSF is 0.25
+FLUID_BOOST = 5  # a young brain has too little CSF to hold a cluster of its own
+IN_BRAIN = 0.18  # on the scale of `expected`, where CSF is 0.25
+BIAS_PIXELS = 8
+WHITE_GREY_LEVEL = 70  # which leaves room for the CSF of a T2 scan
 GREY_LEVELS, WHITE_LEVEL = 16, 8
-OUTLIER = 0.75  # beyond the outer centres, in units of the distance between them
-ASYMMETRY = 0.14  # in the same units
+OUTLIER = 0.5  # beyond the outer centres, in units of the distance between them
+ASYMMETRY = 0.12  # in the same units
 ATYPICAL_PIXELS = 5  # the width of the least patch that counts
 _MIRROR_SLACK = np.ones((5, 5), np.uint8)
 
@@ -55,12 +58,13 @@ def classify(pictures: Grey, expected: Floats, plane: Plane) -> Tissue:
 
     It gives the outline of the brain, and says which cluster is which in any contrast.
     """
-    brain = expected > IN_BRAIN
+    brain = _filled(expected > IN_BRAIN)
     deep = _deep(brain)
-    values = pictures[deep]
-    if not len(values):
+    if not deep.any():
         return Tissue(np.zeros_like(pictures), np.zeros(pictures.shape, np.float32))
-    centres = fuzzy_c_means(np.bincount(values, minlength=256).astype(float))
+    pictures = _without_bias(pictures, expected)
+    values = pictures[deep]
+    centres = fuzzy_c_means(np.bincount(values, 1 + FLUID_BOOST * (expected[deep] < 0.4), 256))
     cluster = np.searchsorted((centres[1:] + centres[:-1]) / 2, np.arange(256))
     clusters = cluster[values]
     means = np.bincount(clusters, expected[deep], 3) / np.bincount(clusters, minlength=3).clip(1)
@@ -113,6 +117,33 @@ def features(tissue: Tissue, pixel_cm2: float) -> Floats:
     texture = (odds**2).sum(1), entropy, odds @ gaps, odds @ (1 / (1 + gaps))
     table = np.column_stack([share, area * pixel_cm2, mean, std, *texture])
     return table.reshape(count, slots, -1)[:, 1:].reshape(count, -1).astype(np.float32)
+
+
+def _without_bias(pictures: Grey, expected: Floats) -> Grey:
+    """Even out the brightness of white matter, within the slices and from one to the next."""
+    white = (expected - 0.65).clip(0.001)
+    blocks = (SIDE // BIAS_PIXELS, len(pictures) * SIDE // BIAS_PIXELS)
+    near_slices, near_blocks = (
+        np.exp(-0.5 * (np.subtract.outer(np.arange(n), np.arange(n)) / width) ** 2)
+        for n, width in ((len(pictures), len(pictures) / 12), (blocks[0], 1.3))
+    )
+
+    def smoothed(images: Floats) -> Floats:
+        small = cv2.resize(images.reshape(-1, SIDE), blocks, interpolation=cv2.INTER_AREA)
+        across = (near_slices @ small.reshape(len(pictures), -1)).reshape(-1, blocks[0], blocks[0])
+        return np.asarray(near_blocks @ across @ near_blocks, np.float32).reshape(blocks[::-1])
+
+    weights = white * (expected > IN_BRAIN)
+    gain = WHITE_GREY_LEVEL * smoothed(weights) / (smoothed(weights * pictures) + 1e-12)
+    full = cv2.resize(gain, (SIDE, len(pictures) * SIDE)).reshape(pictures.shape)
+    return np.asarray(np.minimum(pictures * full, 255), np.uint8)
+
+
+def _filled(brain: Bools) -> Bools:
+    """Fill holes: wide ventricles and cavities are painted nearly as dark as the background."""
+    flooded = np.pad(brain.reshape(-1, SIDE), 1).astype(np.uint8)
+    cv2.floodFill(flooded, None, (0, 0), (2,))
+    return np.asarray(flooded[1:-1, 1:-1] != 2).reshape(brain.shape)
 
 
 def _deep(brain: Bools) -> Bools:
