@@ -18,7 +18,7 @@ _MODULES = {
     "archive.adding": ("AddReport",),
     "archive.archive": ("IndexedScan",),
     "errors": ("CbirError", "InputError", "StoreError", "UsageError"),
-    "evaluation.experiments": ("evaluate",),
+    "evaluation.experiments": ("Evaluation", "evaluate"),
     "features.keypoints": ("KeypointMethod",),
     "features.method": ("Method",),
     "features.registry": ("add_method",),
@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from cbir.errors import InputError as InputError
     from cbir.errors import StoreError as StoreError
     from cbir.errors import UsageError as UsageError
+    from cbir.evaluation.experiments import Evaluation as Evaluation
     from cbir.evaluation.experiments import evaluate as evaluate
     from cbir.features.keypoints import KeypointMethod as KeypointMethod
     from cbir.features.method import Method as Method
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from cbir.similarity.duplicates import duplicates as duplicates
     from cbir.training.recipe import train as train
 else:
+    __all__ = sorted(_HOMES)
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

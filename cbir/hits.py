@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from cbir.archive.archive import Archive
 from cbir.arrays import Floats
 from cbir.io.scan import Slice
 from cbir.location import Target
@@ -34,6 +35,21 @@ class Hit:
     tissue: dict[str, float]
     target: Target = field(repr=False)
     measure: float | None = None
+
+    @classmethod
+    def of(cls, archive: Archive, entry: int, number: int, score: float) -> "Hit":
+        """Gather what an index knows of a slice."""
+        scan = archive.scan_of[entry]
+        return cls(
+            volume=scan.name,
+            slice=number,
+            score=score,
+            patient=scan.patient,
+            file=archive.file_of(entry, number),
+            metadata=dict(scan.metadata),
+            tissue=archive.slices.shares(entry, number),
+            target=Target(archive, entry),
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the hit as `cbir search --json` prints it."""

@@ -72,10 +72,8 @@ class Locator:
     @classmethod
     def of(cls, index: IndexLike | None, options: LocateOptions) -> "Locator":
         """Check the options, and choose the reference."""
-        name, rest = (
-            options.get("reference"),
-            {k: v for k, v in options.items() if k != "reference"},
-        )
+        rest = {key: value for key, value in options.items() if key != "reference"}
+        name = options.get("reference")
         hints, settings = split_options(rest, Hints, Settings)
         if index is None:
             if name not in (None, builtin.NAME):
@@ -134,7 +132,7 @@ class Locator:
             reason = f"it is {features.plane}, and {self.reference} is not indexed in that plane"
             return Location(image, self.reference, reason=reason)
         votes = self.method.vote(features, target.reference, image.hemisphere)
-        return Location.of(features, votes, target)
+        return Location.of(image, votes, target, features)
 
 
 def _default_reference(archive: Archive) -> str:

@@ -69,9 +69,11 @@ class Location:
     target: Target | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, query: Features, votes: Votes, target: Target) -> "Location":
+    def of(
+        cls, image: Slice, votes: Votes, target: Target, features: Features | None = None
+    ) -> "Location":
         """Read the answer off a query's votes."""
-        image, reference, best = query.image, target.reference, votes.series.best
+        reference, best = target.reference, votes.series.best
         scan, grid = target.archive.scan_of[target.entry], reference.grid
         if best is None:
             return cls(image, scan.name, reason=f"no slice of {scan.name} matches it")
@@ -94,7 +96,7 @@ class Location:
             pose=votes.pose,
             series=votes.series,
             levels_mm=point[across] + steps * grid.affine[across, 2],
-            features=query,
+            features=features,
             target=target,
         )
 

@@ -1,6 +1,6 @@
 """Searching an index for the slices that are most like a query."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Unpack
 
@@ -10,7 +10,7 @@ import numpy as np
 from cbir.anatomy import labels
 from cbir.archive.archive import Archive
 from cbir.arrays import Bools, Floats
-from cbir.errors import InputError, UsageError
+from cbir.errors import InputError
 from cbir.features.dense import Dense, placer
 from cbir.features.method import Features
 from cbir.geometry import AXES, mirrored
@@ -18,108 +18,21 @@ from cbir.hits import Hit, SearchResult
 from cbir.index import IndexLike, open_index
 from cbir.io.readers import Scan, each_scan
 from cbir.io.scan import Slice, Volume
-from cbir.location import NO_BRAIN, Target
+from cbir.location import NO_BRAIN
 from cbir.matching.confidence import CONFIDENT_ABOVE
 from cbir.options import (
-    DISTANCES,
-    MEASURES,
-    RANKINGS,
     Plane,
-    check_choice,
     split_options,
-    unknown_name,
 )
 from cbir.parallel import Workers, each
-from cbir.query import HintOptions, Hints
-from cbir.similarity import by_anatomy, by_tissue, tissue
+from cbir.query import Hints
+from cbir.similarity import by_anatomy, by_counts, by_tissue, tissue
 from cbir.similarity.candidates import Candidates, Scored
 from cbir.similarity.frame import SIDE, Frame
 from cbir.similarity.likeness import Probe
+from cbir.wishes import SearchOptions, Wishes
 
 RERANK_SHORTLIST = 20
-
-
-class SearchOptions(HintOptions, total=False):
-    """The keywords of `search`: those of `Hints` and of `Wishes`."""
-
-    top: int
-    where: str | None
-    region: str | None
-    like: Sequence[str]
-    unlike: Sequence[str]
-    patient: str | None
-    own_patient: bool
-    every_scan: bool
-    exhaustive: bool
-    rank: str
-    distance: str
-    reduce: str | None
-    rerank: str | None
-
-
-@dataclass(frozen=True)
-class Wishes:
-    """What a search is to return.
-
-    Attributes:
-        top: How many hits.
-        where: A condition on metadata and tissue features, as in `age > 60 and csf_share > 0.2`.
-        region: Only this structure of the query votes.
-        like: Volumes, among earlier hits, of which more are wanted.
-        unlike: Volumes of which fewer are wanted. They are left out.
-        patient: Whose the query is, when its file does not say.
-        own_patient: Let the query's own patient be a hit.
-        every_scan: A hit for each scan, not one for each patient.
-        exhaustive: Let every scan vote, with no shortlist.
-        rank: `anatomy`, or `tissue` for the stored features.
-        distance: Between tissue features.
-        reduce: `pca:N` or `random:N`, applied to tissue features.
-        rerank: Align the best hits with the query, and reorder them by this measure.
-    """
-
-    top: int = 10
-    where: str | None = None
-    region: str | None = None
-    like: Sequence[str] = ()
-    unlike: Sequence[str] = ()
-    patient: str | None = None
-    own_patient: bool = False
-    every_scan: bool = False
-    exhaustive: bool = False
-    rank: str = "anatomy"
-    distance: str = "manhattan"
-    reduce: str | None = None
-    rerank: str | None = None
-
-    def check(self, archive: Archive) -> None:
-        """Refuse what cannot work, before any query is read."""
-        check_choice("rank", self.rank, RANKINGS)
-        check_choice("distance", self.distance, DISTANCES)
-        check_choice("rerank", self.rerank, MEASURES)
-        if self.top < 1:
-            raise UsageError(f"top must be at least 1, not {self.top}")
-        if self.rank != "tissue" and (
-            by_tissue.parse_reduction(self.reduce) or self.distance != Wishes.distance
-        ):
-            raise UsageError("--distance and --reduce go with --rank tissue")
-        if self.rank == "tissue" and self.region:
-            raise UsageError(
-                "--region goes with --rank anatomy: tissue features are of whole slices"
-            )
-        if archive.method_name != Dense.name and (
-            self.like or self.unlike or self.rank == "tissue"
-        ):
-            raise UsageError("feedback and --rank tissue need an index of the default method")
-        if self.patient not in (None, *archive.entries_of_patient):
-            raise unknown_name(
-                "the index has no patient", str(self.patient), archive.entries_of_patient
-            )
-        for name in (*self.like, *self.unlike):
-            archive.scan(name)
-        if self.where:
-            archive.slices_where(self.where)
-        if self.region:
-            labels.built_in().find(self.region)
 
 
 def search(query: Scan, index: IndexLike, **options: Unpack[SearchOptions]) -> SearchResult:
@@ -155,29 +68,26 @@ class Searcher:
     def of(cls, index: IndexLike, options: SearchOptions) -> "Searcher":
         """Check the options."""
         hints, wishes = split_options(options, Hints, Wishes)
-        marks = {
-            key: [v] for key in ("like", "unlike") if isinstance(v := getattr(wishes, key), str)
-        }
-        archive, wishes = open_index(index).archive, replace(wishes, **marks)
+        archive = open_index(index).archive
         wishes.check(archive)
         return cls(archive, hints, wishes)
 
     def __call__(self, query: Scan) -> SearchResult:
         """Read a query, and search for it."""
-        method, image = self.archive.method, self.hints.read(query)
-        planes = self.archive.planes
+        method, planes, image = self.archive.method, self.archive.planes, self.hints.read(query)
         if isinstance(image, Volume):
             image = self.hints.for_planes(planes, image).slice_of(image, placer(method))
-        placed = placer(method).describe(image)
-        if isinstance(method, Dense) and not placed.placement:
-            return SearchResult(image, reason=NO_BRAIN)
-        if not isinstance(method, Dense):
+        is_dense = isinstance(method, Dense)
+        if not is_dense:
             image = replace(image, plane=image.plane or min(planes, default="axial"))
-        features = placed if isinstance(method, Dense) else method.describe(image)
-        poses = _atlas_poses(placed) if placed.plane == features.plane else []
+        placed = placer(method).describe(image)
+        if is_dense and not placed.placement:
+            return SearchResult(image, reason=NO_BRAIN)
+
+        poses = _atlas_poses(placed)
         probes = [self._probe(pose, placed) for pose in poses]
-        result = SearchResult(image, plane=features.plane)
-        if placed.placement and probes:
+        result = SearchResult(image, plane=placed.plane)
+        if placed.placement:
             level_mm = probes[0].frame.pose[AXES[placed.plane][2]] @ probes[0].centre
             sure = placed.placement.chance > CONFIDENT_ABOVE
             result = replace(result, level_mm=float(level_mm), confident=sure, atlas_pose=poses[0])
@@ -185,20 +95,16 @@ class Searcher:
             return replace(result, reason=f"it does not show the {self.wishes.region}")
 
         candidates = self._candidates(result)
-        if not isinstance(method, Dense):
-            scored, sure = self._by_counts(features, probes, candidates)
+        if not is_dense:
+            region = probes[0] if self.wishes.region else None
+            scored, sure = by_counts.rank(method.describe(image), region, candidates)
             result = replace(result, confident=sure)
         elif self.wishes.rank == "tissue":
             scored = self._by_tissue(placed, poses[0], probes[0], candidates)
         else:
-            marks = [list(map(self.archive.reference, m)) for m in self._marks(features.plane)]
-            probes = [by_anatomy.refined(p, *marks) for p in probes] if any(marks) else probes
-            scored = by_anatomy.rank(
-                probes, candidates, None if self.wishes.exhaustive else self._length
-            )
-            scored = by_anatomy.with_copies(scored, placed, candidates)
+            scored = self._by_anatomy(placed, probes, candidates)
         hits = self._reranked(self._hits(scored), result)[: self.wishes.top]
-        reason = None if hits else f"no other patient has a matching {features.plane} slice"
+        reason = None if hits else f"no other patient has a matching {placed.plane} slice"
         return replace(result, hits=hits, reason=reason)
 
     @property
@@ -212,9 +118,8 @@ class Searcher:
 
     def _candidates(self, result: SearchResult) -> Candidates:
         assert result.plane
-        own = self.archive.own_patients(result.image.origin, result.image.fingerprint) | {
-            self.wishes.patient or ""
-        }
+        own = self.archive.own_patients(result.image.origin, result.image.fingerprint)
+        own.add(self.wishes.patient or "")
         without = () if self.wishes.own_patient else own
         candidates = Candidates.of(
             self.archive, result.plane, result.level_mm, self.wishes.where, without
@@ -233,66 +138,28 @@ class Searcher:
     def _by_tissue(
         self, placed: Features, pose: Floats, probe: Probe, candidates: Candidates
     ) -> list[Scored]:
-        query, point = (
-            tissue.of_slices([placed], [pose]).features[0],
-            probe.frame.pose @ probe.centre,
-        )
+        query = tissue.of_slices([placed], [pose]).features[0]
+        point = probe.frame.pose @ probe.centre
         reduction = by_tissue.parse_reduction(self.wishes.reduce)
         return by_tissue.rank(
             query, point, candidates, self.wishes.distance, reduction, self._marks(placed.plane)
         )
 
-    def _by_counts(
-        self, query: Features, probes: list[Probe], candidates: Candidates
-    ) -> tuple[list[Scored], bool]:
-        """Score each stack by the share of the query's descriptors that match around its peak."""
-        if self.wishes.region:
-            column, row = (
-                probes[0].frame.from_slice(query.points).round().clip(0, SIDE - 1).astype(int).T
-            )
-            inside = probes[0].weights[row, column] > 0
-            query = replace(
-                query, points=query.points[inside], descriptors=query.descriptors[inside]
-            )
-        scored, sure = [], []
-        for entry in candidates.entries:
-            votes = self.archive.method.vote(
-                query, self.archive.reference(entry), query.image.hemisphere
-            )
-            series = votes.series
-            if series.best is not None and candidates.admits(entry, series.best):
-                count = np.nanmean(series.votes) + np.nanstd(series.votes) * series.snr[series.best]
-                scored.append(Scored(entry, series.best, float(count / len(query.points))))
-                sure.append(votes.confident)
-        return scored, 2 * sum(sure) > len(sure)
+    def _by_anatomy(
+        self, placed: Features, probes: list[Probe], candidates: Candidates
+    ) -> list[Scored]:
+        marks = [list(map(self.archive.reference, m)) for m in self._marks(placed.plane)]
+        if any(marks):
+            probes = [by_anatomy.refined(probe, *marks) for probe in probes]
+        top = None if self.wishes.exhaustive else self._length
+        return by_anatomy.with_copies(by_anatomy.rank(probes, candidates, top), placed, candidates)
 
     def _hits(self, scored: list[Scored]) -> list[Hit]:
-        archive, best = self.archive, dict[object, Scored]()
+        best: dict[object, Scored] = {}
         for found in sorted(scored, key=lambda found: -found.score):
-            best.setdefault(
-                found.entry if self.wishes.every_scan else archive.scan_of[found.entry].patient,
-                found,
-            )
-        hits = []
-        for entry, number, score in list(best.values())[: self._length]:
-            scan, file, shares = (
-                archive.scan_of[entry],
-                archive.file_of(entry, number),
-                archive.slices.shares(entry, number),
-            )
-            hits.append(
-                Hit(
-                    scan.name,
-                    number,
-                    score,
-                    scan.patient,
-                    file,
-                    dict(scan.metadata),
-                    shares,
-                    Target(archive, entry),
-                )
-            )
-        return hits
+            patient = self.archive.scan_of[found.entry].patient
+            best.setdefault(found.entry if self.wishes.every_scan else patient, found)
+        return [Hit.of(self.archive, *found) for found in list(best.values())[: self._length]]
 
     def _reranked(self, hits: list[Hit], result: SearchResult) -> list[Hit]:
         if not self.wishes.rerank:

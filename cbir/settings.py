@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from cbir.archive.archive import Archive
 from cbir.errors import UsageError, reading
+from cbir.features.dense import Dense
 from cbir.features.method import Method
 from cbir.features.preprocessing import normalise
 from cbir.features.registry import method_class
@@ -61,4 +62,7 @@ class Settings:
 
 @lru_cache(8)
 def _make(kind: type[Method], preprocess: str, weights: bytes | None) -> Method:
-    return kind(preprocess, weights)
+    method = kind(preprocess, weights)
+    if weights is not None and isinstance(method, Dense):
+        _ = method.session  # bad weights fail now, before an index is made with them
+    return method

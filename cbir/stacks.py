@@ -9,7 +9,6 @@ from cbir.anatomy.placing import Placed, fit_stack, placed_slice, sample, side_o
 from cbir.anatomy.refinement import refined
 from cbir.arrays import Floats
 from cbir.features.dense import Dense
-from cbir.features.method import Features
 from cbir.geometry import AXES, through
 from cbir.io.scan import Stack
 from cbir.location import NO_BRAIN, LocatedStack, Location, Target
@@ -63,8 +62,7 @@ def locate_whole(
             locations.append(Location(image, name, reason=NO_BRAIN))
         else:
             votes = dense.votes_at(pose, centre, fit, reference, placed.confident)
-            query = Features(image, stack.grid.plane, np.zeros((0, 2)), reference.descriptors[:0])
-            locations.append(Location.of(query, votes, target))
+            locations.append(Location.of(image, votes, target))
     return LocatedStack(locations, to_reference @ placed.from_file)
 
 

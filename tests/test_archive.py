@@ -1,5 +1,6 @@
 import shutil
 
+import nibabel as nib
 import pytest
 
 import cbir
@@ -157,3 +158,40 @@ def test_a_bad_table_changes_nothing(scratch_index, tmp_path, content, cause):
     with pytest.raises(cbir.InputError, match=cause):
         scratch_index.add([], metadata=tmp_path / "t.csv")
     assert scratch_index.archive.scan("a").metadata["age"] == "34"
+
+
+def test_a_column_that_only_sounds_like_a_file_is_metadata(scratch_index, tmp_path):
+    (tmp_path / "t.csv").write_text("Name,patient,scan\nSancho Panza,p2,baseline\n")
+    scratch_index.add([], metadata=tmp_path / "t.csv")
+    assert scratch_index.archive.scan("b").metadata == {
+        "age": "71",
+        "diagnosis": "<b>MS</b>",
+        "scan": "baseline",
+    }
+
+
+def test_a_later_scan_joins_the_patient_that_a_table_renamed(tmp_path):
+    paths = [
+        save(colin().slicer[:, :, n::5], tmp_path / f"sub-01/anat/sub-01_run-{n}_T1w.nii")
+        for n in (1, 2)
+    ]
+    (tmp_path / "t.csv").write_text("participant_id,patient\n01,S7\n")
+    index = cbir.Index(tmp_path / "index")
+    index.add(paths[0], metadata=tmp_path / "t.csv")
+    index.add(paths[1])
+    assert [scan.patient for scan in index.scans] == ["S7", "S7"]
+
+
+def test_a_plane_added_from_a_copy_with_another_header_is_placed_rightly(tmp_path):
+    shifted = colin().affine.copy()
+    shifted[1, 3] += 40
+    index = cbir.Index(tmp_path)
+    index.add(colin())
+    index.add(nib.Nifti1Image(colin().get_fdata(), shifted), planes="coronal")
+    assert cbir.search(picture("coronal", -21), index)[0].slice == pytest.approx(52, abs=2)
+
+
+def test_bad_weights_make_no_index(tmp_path):
+    with pytest.raises(cbir.InputError, match="weights"):
+        cbir.Index(tmp_path / "index", weights=__file__).add(colin())
+    assert not (tmp_path / "index").exists()

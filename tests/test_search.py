@@ -102,10 +102,10 @@ def test_only_the_region_votes(index):
 @pytest.mark.parametrize("rank", ["anatomy", "tissue"])
 def test_feedback_moves_the_list(index, rank):
     query = axial_of(person(9), 45)
-    before = names(cbir.search(query, index, rank=rank))
-    after = names(cbir.search(query, index, rank=rank, like=["wide"], unlike=["a"]))
-    assert "a" not in after
-    assert after.index("wide") == 0 < before.index("wide")
+    first, *_, last = names(cbir.search(query, index, rank=rank))
+    after = names(cbir.search(query, index, rank=rank, like=[last], unlike=[first]))
+    assert first not in after
+    assert after[0] == last
 
 
 @pytest.mark.parametrize(

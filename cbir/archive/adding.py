@@ -18,6 +18,7 @@ from cbir.archive import schema
 from cbir.archive.identity import hashed, patient_label
 from cbir.archive.ingest import Ingest, Prepared
 from cbir.archive.metadata import Metadata
+from cbir.arrays import Floats
 from cbir.errors import InputError, NotAScanError
 from cbir.features.method import Method
 from cbir.io.readers import Scan
@@ -77,7 +78,6 @@ class Editor:
         self._writer, self._database = writer, writer.database
         self._salt = self._rows("SELECT salt FROM settings")[0][0]
         self._names = dict(self._rows("SELECT fingerprint, volume FROM volumes"))
-        self._patients = dict(self._rows("SELECT patient, identity FROM volumes"))
         self._stamps = dict(self._rows("SELECT stamp, volume FROM stamps"))
         self._planes: set[tuple[str, Plane]] = set(
             self._rows("SELECT fingerprint, plane FROM stacks JOIN volumes USING (volume)")
@@ -104,9 +104,8 @@ class Editor:
         wait_s, last_commit = FIRST_COMMIT_S, time.monotonic()
         for result, stamp in zip(progress(results, len(fresh), "Indexing"), stamps, strict=True):
             if isinstance(result, InputError):
-                (report.skipped if isinstance(result, NotAScanError) else report.failed).append(
-                    result
-                )
+                errors = report.skipped if isinstance(result, NotAScanError) else report.failed
+                errors.append(result)
                 continue
             name, is_new = self._write(result, stamp, addition)
             (report.added if is_new else report.already_there).append(name)
@@ -130,17 +129,24 @@ class Editor:
             self._database.execute(f"DELETE FROM {table} WHERE volume IN ?", [names])
         self._writer.commit()
 
-    def _rows(self, sql: str) -> list[tuple[Any, ...]]:
-        return self._database.execute(sql).fetchall()
+    def _rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        return self._database.execute(sql, parameters).fetchall()
 
     def _write(self, scan: Prepared, stamp: str | None, addition: Addition) -> tuple[str, bool]:
+        to_stored = np.eye(4)
         if scan.fingerprint not in self._names:
             self._write_volume(scan, addition)
+        elif scan.stacks:
+            to_stored = self._to_stored(scan)
         name = self._names[scan.fingerprint]
         stacks = [s for s in scan.stacks if (scan.fingerprint, s.grid.plane) not in self._planes]
         for stack in stacks:
             grid, entry = stack.grid, self._writer.add(stack.entry)
-            geometry = grid.affine.ravel().tolist(), grid.positions.tolist(), *grid.shape
+            geometry = (
+                (to_stored @ grid.affine).ravel().tolist(),
+                grid.positions.tolist(),
+                *grid.shape,
+            )
             self._writer.insert("stacks", [(entry, name, grid.plane, *geometry)])
             self._writer.insert_arrays(
                 "slices", {"entry": np.full(len(grid), entry), **stack.slices}
@@ -150,16 +156,29 @@ class Editor:
             self._writer.insert("stamps", [(name, stamp)])
         return name, bool(stacks)
 
+    def _to_stored(self, scan: Prepared) -> Floats:
+        """Return the 4x4 into a known volume's world space: this file may have another header."""
+        ((stored,),) = self._rows(
+            "SELECT to_atlas FROM volumes WHERE fingerprint = ?", scan.fingerprint
+        )
+        if stored is None or scan.to_atlas is None:
+            return np.eye(4)
+        return np.linalg.solve(np.reshape(stored, (4, 4)), scan.to_atlas)
+
+    def _patient(self, identity: str) -> str:
+        """Return the label that a patient already has, or a new one that no other has."""
+        code, label = hashed(identity, self._salt), patient_label(identity, self._salt)
+        if known := self._rows("SELECT patient FROM volumes WHERE identity = ? LIMIT 1", code):
+            return str(known[0][0])
+        is_taken = self._rows("FROM volumes WHERE patient = ? AND identity <> ?", label, code)
+        return f"{label}-{code[:6]}" if is_taken else label
+
     def _write_volume(self, scan: Prepared, addition: Addition) -> None:
         origin = scan.origin
         source = origin.label if origin.label.startswith("<") else _stored(origin.label)
         name = self._free_name(addition.name or scan.name, Path(source if origin.name else ""))
         identity = origin.identity and hashed(origin.identity, self._salt)
-        patient = name
-        if origin.identity and identity:
-            patient = patient_label(origin.identity, self._salt)
-            if self._patients.setdefault(patient, identity) != identity:
-                patient += f"-{identity[:6]}"
+        patient = self._patient(origin.identity) if origin.identity else name
         to_atlas = None if scan.to_atlas is None else scan.to_atlas.ravel().tolist()
         geometry = scan.side_known, scan.geometry_from, scan.placed_confidently, to_atlas
         files = [_stored(file) for file in origin.files], scan.files_plane, addition.frame

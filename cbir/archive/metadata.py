@@ -9,17 +9,8 @@ from cbir.errors import InputError
 from cbir.io.source import without_extensions
 from cbir.io.tables import Row, read_table
 
-FILE_COLUMNS = (
-    "file",
-    "filename",
-    "file_name",
-    "path",
-    "file_path",
-    "volume",
-    "scan",
-    "image",
-    "name",
-)
+FILE_COLUMNS = ("file", "filename", "file_name", "path", "file_path")
+VAGUE_COLUMNS = ("volume", "scan", "image", "name")  # which name a file only if one goes by them
 PATIENT_COLUMNS = (
     "subject",
     "subject_id",
@@ -43,7 +34,7 @@ _MISSING = {"", "n/a", "na", "nan", "null"}
 
 @dataclass(frozen=True)
 class Match:
-    """What the table says of one volume. `patient` is None if it names none."""
+    """What the table says of one volume. `patient` is None if it names no new one."""
 
     line: int
     patient: str | None
@@ -55,11 +46,12 @@ class Metadata:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.rows = read_table(path, any_of=FILE_COLUMNS + PATIENT_COLUMNS)
+        self.rows = read_table(path, any_of=FILE_COLUMNS + PATIENT_COLUMNS + VAGUE_COLUMNS)
         columns = list(next(iter(self.rows.values()), {}))
         self._patient_columns = [name for name in PATIENT_COLUMNS if name in columns]
-        files = [name for name in FILE_COLUMNS if name in columns]
-        keys = {*files[:1], *self._patient_columns}
+        files = [name for name in FILE_COLUMNS + VAGUE_COLUMNS if name in columns]
+        keys = {*FILE_COLUMNS, *self._patient_columns}
+        keys |= set() if self._patient_columns else set(files[:1])
         self._file_column = files[0] if files else None
         self.private = [
             name for name in columns if _is_private(name) and name not in keys - {"name"}
@@ -78,7 +70,7 @@ class Metadata:
             files = [parts[start:] for start in range(len(parts))]
             for key in [*files[:-1], _parts(name), *files[-1:], identity, patient.casefold()]:
                 if lines := by_key.get(key):
-                    matches[name] = self._match(lines, name, identity, salt)
+                    matches[name] = self._match(lines, name, (identity, patient.casefold()), salt)
                     break
         return matches
 
@@ -86,22 +78,30 @@ class Metadata:
         keys: set[object] = set()
         if self._file_column and (file := row[self._file_column]):
             keys |= {_parts(file), _parts(str((self.path.parent / file).resolve()))}
-            if self._file_column != "name":  # which may as well be the patient's
+            if self._file_column in FILE_COLUMNS:
                 return keys
         for value in filter(None, (row[name] for name in self._patient_columns)):
-            keys |= {value.casefold(), f"sub-{value.casefold()}", hashed(f"dicom:{value}", salt)}
+            keys |= _aliases(value, salt)
         return keys
 
-    def _match(self, lines: list[int], name: str, identity: str | None, salt: str) -> Match:
+    def _match(
+        self, lines: list[int], name: str, known_as: tuple[str | None, str], salt: str
+    ) -> Match:
         row = self.rows[lines[0]]
         if other := next((line for line in lines if self.rows[line] != row), None):
             raise InputError(
                 self.path, f"lines {lines[0]} and {other} are both of {name}, and differ"
             )
-        ids = (row[column] for column in self._patient_columns)
-        patient = next((i for i in ids if i and hashed(f"dicom:{i}", salt) != identity), None)
+        ids = filter(None, (row[column] for column in self._patient_columns))
+        patient = next((i for i in ids if _aliases(i, salt).isdisjoint(known_as)), None)
         values = {key: row[key] for key in self.columns if row[key].casefold() not in _MISSING}
         return Match(lines[0], patient and without_name(patient, salt), values)
+
+
+def _aliases(patient: str, salt: str) -> set[str]:
+    """Return what an index may call a table's patient: by id, as in BIDS, or by a hash."""
+    plain, pseudonym = patient.casefold(), without_name(patient, salt).casefold()
+    return {plain, pseudonym, f"sub-{plain}", hashed(f"dicom:{patient}", salt)}
 
 
 def _is_private(column: str) -> bool:

@@ -13,7 +13,8 @@ from cbir.evaluation.results import Columns, Record, groups
 from cbir.evaluation.trial import Trial
 from cbir.io.scan import Slice
 from cbir.query import Hints
-from cbir.searching import Searcher, Wishes
+from cbir.searching import Searcher
+from cbir.wishes import Wishes
 
 LEVEL = "level"
 SETTING = ("method", "preprocess", "plane", "relevant", "truth")

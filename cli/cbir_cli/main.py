@@ -1,5 +1,6 @@
 """The entry point. Commands import the library only when they run, so `--help` stays fast."""
 
+import io
 import os
 import sys
 import warnings
@@ -58,6 +59,8 @@ def main() -> None:
     # The matrices are small, and the work is already spread over the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except CbirError as error:

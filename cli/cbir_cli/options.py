@@ -61,14 +61,15 @@ Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 
 
 def workers(
-    scheduler: str | None, insecure: bool, inputs: Sequence[str | Path]
+    scheduler: str | None, insecure: bool, inputs: Sequence[str | Path] | None
 ) -> "Workers | None":
-    """Return the cluster that `--scheduler` names or, for many inputs, this machine's cores."""
+    """Return the cluster that `--scheduler` names or, unless `inputs` are few, our cores."""
     if scheduler is not None:
         return cbir.Cluster(scheduler, insecure)
-    if sys.platform != "linux" or (
-        len(inputs) < FEW_INPUTS and not any(map(os.path.isdir, inputs))
-    ):
+    are_few = (
+        inputs is not None and len(inputs) < FEW_INPUTS and not any(map(os.path.isdir, inputs))
+    )
+    if are_few or sys.platform != "linux":
         return None
     from cbir.parallel.processes import Processes
 
