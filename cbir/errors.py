@@ -45,6 +45,8 @@ def saving(path: Path) -> Iterator[None]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
+    except CbirError:
+        raise
     except (OSError, RuntimeError, ValueError) as error:
         raise CbirError(f"{path}: cannot be written: {_cause(error)}") from error
 

@@ -82,6 +82,11 @@ class SearchResult:
         return self.hits[rank]
 
     @property
+    def side_known(self) -> bool:
+        """If not, the sign of a sagittal level is assumed, and its hits are of either side."""
+        return self.image.has_side(self.plane)
+
+    @property
     def query(self) -> str:
         """The query's path, as given."""
         return self.image.origin.label
@@ -91,6 +96,9 @@ class SearchResult:
         return {
             "query": self.query,
             "query_slice": self.image.number,
-            **{name: getattr(self, name) for name in ("plane", "level_mm", "confident", "reason")},
+            **{
+                name: getattr(self, name)
+                for name in ("plane", "level_mm", "confident", "side_known", "reason")
+            },
             "hits": [hit.to_dict() for hit in self.hits],
         }

@@ -11,7 +11,7 @@ import numpy as np
 from cbir.anatomy.labels import LabelMap
 from cbir.archive.archive import Archive, IndexedScan
 from cbir.errors import InputError, UsageError
-from cbir.io.readers import PathLike, Scan
+from cbir.io.readers import PathLike, Scan, read_volume
 from cbir.options import PLANES, Plane, check_choice
 from cbir.parallel import Workers
 from cbir.progress import Progress, silent
@@ -102,6 +102,14 @@ class Index:
         found = _gather(scans, progress)
         if (labels or name) and sum(not isinstance(scan, InputError) for scan in found) > 1:
             raise UsageError("labels and a name are for one scan at a time")
+        for scan in found if labels else ():
+            if (
+                not isinstance(scan, InputError)
+                and not (volume := read_volume(scan, frame)).side_known
+            ):
+                raise InputError(
+                    volume.origin.label, "has no sure orientation, so it cannot take labels"
+                )
         with editing(self.path, method) as editor:
             if is_new:  # another process may have made it meanwhile
                 Settings(method.name, method.preprocess, self._settings.weights).check(self.archive)

@@ -98,7 +98,7 @@ class Locator:
             query = self._hints_for(query).slice_of(query, placer(self.method))
         if isinstance(query, Slice):
             return LocatedStack([self._locate_slice(query)])
-        placed = place(query, placer(self.method))
+        placed = place(query, placer(self.method), self.hints.convention)
         volume = placed.volume if placed else query
         stack = volume.stack(self._hints_for(volume).plane or volume.acquired_plane)
         if placed and isinstance(self.method, Dense):

@@ -83,7 +83,6 @@ class Location:
         else:
             point = votes.pose @ votes.centre
         steps = grid.positions - grid.position_of(np.append(point, 1))
-        has_side = image.hemisphere is not None if grid.plane == "sagittal" else image.side_known
         return cls(
             image=image,
             reference=scan.name,
@@ -92,7 +91,7 @@ class Location:
             level_mm=float(point[across]),
             snr=float(votes.series.snr[best]),
             confident=votes.confident,
-            side_known=has_side and scan.side_known,
+            side_known=image.has_side(grid.plane) and scan.side_known,
             pose=votes.pose,
             series=votes.series,
             levels_mm=point[across] + steps * grid.affine[across, 2],

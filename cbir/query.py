@@ -70,7 +70,7 @@ class Hints:
 
     def slice_of(self, volume: Volume, method: Dense, like: Features | None = None) -> Slice:
         """Return the chosen slice; else that at the level of `like`, or the middle one."""
-        fingerprint, placed = volume.fingerprint, place(volume, method)
+        fingerprint, placed = volume.fingerprint, place(volume, method, self.convention)
         volume = placed.volume if placed else volume
         stack = volume.stack(self.plane or volume.acquired_plane)
         number = len(stack) // 2 if self.slice is None else self.slice
@@ -83,7 +83,7 @@ class Hints:
             number = int(np.abs(stack.grid.positions - position).argmin())
         image = placed_slice(stack, number, placed)
         return replace(
-            image, hemisphere=self.hemisphere or image.hemisphere, fingerprint=fingerprint
+            image, hemisphere=image.hemisphere or self.hemisphere, fingerprint=fingerprint
         )
 
     def read(self, scan: Scan) -> Slice | Volume:
@@ -105,5 +105,5 @@ class Hints:
         if query.axes is None and self.convention:
             query = replace(query, side_known=True, neurological=self.convention == "neurological")
         return replace(
-            query, plane=query.plane or self.plane, hemisphere=self.hemisphere or query.hemisphere
+            query, plane=query.plane or self.plane, hemisphere=query.hemisphere or self.hemisphere
         )

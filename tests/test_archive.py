@@ -149,7 +149,6 @@ def test_a_table_as_a_spreadsheet_saves_it(scratch_index, tmp_path, content):
     ("content", "cause"),
     [
         (b"age\n5", "no column named"),
-        (b"file,age\na,5\na,6", "lines 2 and 3"),
         (b"file,site\na,K\xf6ln", "UTF-8"),
     ],
 )
@@ -175,7 +174,7 @@ def test_a_later_scan_joins_the_patient_that_a_table_renamed(tmp_path):
         save(colin().slicer[:, :, n::5], tmp_path / f"sub-01/anat/sub-01_run-{n}_T1w.nii")
         for n in (1, 2)
     ]
-    (tmp_path / "t.csv").write_text("participant_id,patient\n01,S7\n")
+    (tmp_path / "t.csv").write_text("file,patient\nsub-01_run-1_T1w,S7\n")
     index = cbir.Index(tmp_path / "index")
     index.add(paths[0], metadata=tmp_path / "t.csv")
     index.add(paths[1])
@@ -195,3 +194,29 @@ def test_bad_weights_make_no_index(tmp_path):
     with pytest.raises(cbir.InputError, match="weights"):
         cbir.Index(tmp_path / "index", weights=__file__).add(colin())
     assert not (tmp_path / "index").exists()
+
+
+def test_rows_that_conflict_are_reported_and_cost_no_scan(scans, tmp_path):
+    (tmp_path / "t.csv").write_text("subject,age\na,5\na,6\n")
+    report = cbir.Index(tmp_path / "index").add(scans / "a.nii.gz", metadata=tmp_path / "t.csv")
+    assert "lines 2 and 3" in report.failed[0].cause
+    assert [scan.metadata for scan in cbir.Index(tmp_path / "index").scans] == [{}]
+
+
+@pytest.mark.parametrize("name", ["SMITH_JOHN", "Smith", "J. Smith", "Smith^John 2", "王伟"])
+def test_a_name_given_as_an_id_is_hashed(scratch_index, tmp_path, name):
+    (tmp_path / "t.csv").write_text(
+        f"file,patient,Medical Record No,PatientDOB\na,{name},1,2", "utf-8"
+    )
+    scratch_index.add([], metadata=tmp_path / "t.csv")
+    assert scratch_index.scans[0].patient.startswith("patient-")
+    assert set(scratch_index.scans[0].metadata) == {"age", "diagnosis"}
+
+
+def test_of_several_id_columns_one_names_the_patient_and_row_numbers_name_none(
+    scratch_index, tmp_path
+):
+    (tmp_path / "t.csv").write_text("id,subject,patient_id,site\np3,p2,H4711,north\n")
+    for _ in range(2):
+        scratch_index.add([], metadata=tmp_path / "t.csv")
+        assert [s.patient for s in scratch_index.scans if "site" in s.metadata] == ["p2", "p2"]

@@ -165,6 +165,12 @@ def test_compressed_pixels(series, syntax, tmp_path):
     assert_same_scan(tmp_path)
 
 
+def test_dicom_files_may_be_named_img(series, tmp_path):
+    for path in dicoms.write(series, tmp_path):
+        path.rename(path.with_suffix(".IMG"))
+    assert_same_scan(tmp_path)
+
+
 def test_monochrome1(series, tmp_path):
     for dataset in series:
         dataset.set_pixel_data(4095 - dataset.pixel_array, "MONOCHROME1", 16)

@@ -134,3 +134,20 @@ def test_the_command_names_its_truth_and_reports_a_bad_scan(manifest, tmp_path):
     done = run(*options, "--truth", "offset", "--csv")
     assert (done.returncode, done.stdout.splitlines()[0][:13]) == (1, "table,method,")
     assert "missing.nii" in done.stderr
+
+
+def test_the_command_does_not_query_a_mere_reference(manifest, tmp_path):
+    options = (
+        "evaluate",
+        "localisation",
+        manifest,
+        "--split",
+        "test",
+        "--plane",
+        "axial",
+        "-o",
+        tmp_path,
+    )
+    rows = lines(*options, "--limit", 1, "--step", 30, "--reference", "atlas", "--reference", "h4")
+    assert {row["patients"] for row in rows if row["table"] == "localisation"} == {1}
+    assert run(*options, "--reference", "nobody").returncode == 2

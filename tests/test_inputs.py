@@ -3,6 +3,7 @@
 import gzip
 import struct
 import zlib
+from pathlib import Path
 
 import cv2
 import nibabel as nib
@@ -13,6 +14,7 @@ from PIL import Image
 
 import cbir
 from cbir.anatomy.labels import built_in
+from cbir.io import bids
 from heads import colin, mean_gap_mm, moved, picture, run, save, values_of
 
 VALUES, AFFINE = values_of(colin()), colin().affine
@@ -282,3 +284,34 @@ def test_bad_files_get_a_line_each_and_the_batch_goes_on(png, tmp_path):
     done = run("index", "add", tmp_path / "index", *paths, save(colin(), tmp_path / "good.nii"))
     assert (done.returncode, done.stdout) == (1, "1 added, 0 already there, 0 skipped, 10 failed\n")
     assert len(done.stderr.splitlines()) == len(paths)
+
+
+@pytest.mark.parametrize(
+    ("path", "subject"),
+    [
+        ("sub-01/ses-2/anat/sub-01_ses-2_T1w.nii.gz", "sub-01"),
+        ("sub-MS-002_T1w.nii", "sub-MS-002"),
+        ("sub-OAS_001_T1w.nii", "sub-OAS_001"),
+        ("sub-OAS_001/anat/T1.nii", "sub-OAS_001"),
+        ("sub-study/p1/T1.nii", None),
+    ],
+)
+def test_bids_subjects_are_not_merged(path, subject):
+    assert bids.subject(Path(path)) == subject
+
+
+def test_an_mgh_file_with_no_orientation_has_no_side(tmp_path):
+    content = bytearray(nib.MGHImage(VALUES, AFFINE).to_bytes())
+    content[28:30] = bytes(2)
+    (tmp_path / "head.mgh").write_bytes(content)
+    assert not cbir.read(tmp_path / "head.mgh").side_known
+
+
+def test_the_convention_settles_the_side_of_a_folder_of_pictures(tmp_path):
+    for number, level in enumerate(range(-30, 60, 8)):
+        save(picture(level_mm=level), tmp_path / f"{number}.png")
+    usual, other = (
+        cbir.locate(tmp_path, slice=5, convention=c) for c in ("radiological", "neurological")
+    )
+    assert usual.side_known
+    assert usual.pose[0, 0] < 0 < other.pose[0, 0]

@@ -22,7 +22,7 @@ from cbir.geometry import (
 from cbir.io.scan import Grid, Slice, Stack, Volume
 from cbir.io.voxels import checked
 from cbir.matching.pose import Fit, fit_affine, sides
-from cbir.options import Hemisphere
+from cbir.options import Convention, Hemisphere
 
 SAMPLE_STEP_MM = 8
 MIN_SAMPLES = 12
@@ -55,12 +55,15 @@ class Placed:
         return self.agreement > GOOD_AGREEMENT
 
 
-def place(volume: Volume, method: Dense) -> Placed | None:
-    """Find a volume's affine to the atlas, or None if it shows no brain as one piece."""
+def place(volume: Volume, method: Dense, convention: Convention | None = None) -> Placed | None:
+    """Find a volume's affine to the atlas, or None if it shows no brain as one piece.
+
+    `convention` settles the side of a folder of axial or coronal pictures.
+    """
     stated = _place_as_stated(volume, method) if volume.oriented else None
     if stated and stated.confident and len(stated.features) >= _expected_samples(stated) / 2:
         return stated
-    found = _place_any_way_up(volume, method)
+    found = _place_any_way_up(volume, method, convention)
     if stated and (not found or len(found.features) < 1.5 * len(stated.features)):
         return stated
     return found
@@ -146,14 +149,18 @@ def _place_as_stated(volume: Volume, method: Dense) -> Placed | None:
     return Placed(volume, to_atlas, agreement, features)
 
 
-def _place_any_way_up(volume: Volume, method: Dense) -> Placed | None:
+def _place_any_way_up(
+    volume: Volume, method: Dense, convention: Convention | None
+) -> Placed | None:
     """Read slices along each voxel axis as headerless pictures, and orient the volume by them."""
     axes = (2,) if volume.origin.files and not volume.sized else (0, 1, 2)
     guesses = [guess for axis in axes if (guess := _guess_affine(volume, axis, method))]
     for _, affine in sorted(guesses, key=lambda guess: -guess[0]):
         if volume.sized and np.linalg.det(affine) * np.linalg.det(volume.affine) < 0:
             affine = mirrored(affine)  # pictures cannot show the side: keep the file's handedness
-        if placed := _place_as_stated(replace(volume, affine=affine, side_known=False), method):
+        is_told = bool(convention and not volume.sized and affine[0, 2] == 0)
+        affine = mirrored(affine) if is_told and convention == "neurological" else affine
+        if placed := _place_as_stated(replace(volume, affine=affine, side_known=is_told), method):
             return replace(placed, from_file=affine @ np.linalg.inv(volume.affine))
     return None
 

@@ -1,6 +1,7 @@
 """Picking the slices of a scan that pass through a structure."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,8 +20,10 @@ from cbir.features.dense import placer, shipped
 from cbir.features.resampling import View
 from cbir.geometry import transform, voxel_size_mm
 from cbir.index import IndexLike, open_index
-from cbir.io.readers import PathLike, Scan, each_scan, read_volume
+from cbir.io import walk
+from cbir.io.readers import PathLike, Scan, read_volume
 from cbir.io.scan import Grid
+from cbir.io.source import Source
 from cbir.options import PLANES, Plane, check_choice
 
 MARGIN_MM = 0.8  # from the centre of a label's outermost voxel to a slice that still counts
@@ -114,9 +117,12 @@ def select_in(
     found: list[Selection | InputError] = []
     for (name, own_plane), entry in archive.entries.items():
         scan = archive.scans[name]
-        if scan.is_atlas or plane not in (None, own_plane) or entry not in allowed:
+        if scan.is_atlas or entry not in allowed:
             continue
-        if scan.to_atlas is None:
+        if plane not in (None, own_plane):
+            if plane not in scan.planes and own_plane == min(scan.planes):
+                found.append(InputError(name, f"is not indexed in the {plane} plane"))
+        elif scan.to_atlas is None:
             found.append(InputError(name, "could not be placed in the atlas"))
         elif side and not scan.side_known:
             found.append(_side_unknown(name, side))
@@ -166,17 +172,14 @@ def _reread(archive: Archive, entry: int) -> Grey:
     fingerprint, frame = archive.snapshot.rows(
         "SELECT fingerprint, frame FROM volumes WHERE volume = ?", [scan.name]
     )[0]
-    for source in each_scan([scan.source]):
-        if (
-            not isinstance(source, InputError)
-            and (volume := read_volume(source, frame)).fingerprint == fingerprint
-        ):
-            placed = (
-                None
-                if volume.oriented and scan.side_known
-                else place(volume, placer(archive.method))
-            )
-            return (placed.volume if placed else volume).stack(grid.plane).pixels
+    for source in walk.find([Path(scan.source)]):
+        with suppress(InputError):  # other series in its folder are no concern
+            if (
+                isinstance(source, Source)
+                and (volume := read_volume(source, frame)).fingerprint == fingerprint
+            ):
+                placed = None if scan.side_known else place(volume, placer(archive.method))
+                return (placed.volume if placed else volume).stack(grid.plane).pixels
     raise InputError(scan.source, f"no longer holds the scan that was indexed as {scan.name}")
 
 

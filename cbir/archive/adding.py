@@ -17,7 +17,7 @@ from cbir.anatomy.labels import LabelMap
 from cbir.archive import schema
 from cbir.archive.identity import hashed, patient_label
 from cbir.archive.ingest import Ingest, Prepared
-from cbir.archive.metadata import Metadata
+from cbir.archive.metadata import Match, Metadata
 from cbir.arrays import Floats
 from cbir.errors import InputError, NotAScanError
 from cbir.features.method import Method
@@ -113,7 +113,9 @@ class Editor:
                 self._commit(report, addition)
                 wait_s, last_commit = min(2 * wait_s, LONGEST_COMMIT_S), time.monotonic()
         if fresh or addition != Addition():
-            report.notes.extend(self._commit(report, addition))
+            troubles = self._commit(report, addition)
+            report.notes.extend(troubles.notes)
+            report.failed.extend(troubles.failed)
         return report
 
     def remove(self, names: Iterable[str]) -> None:
@@ -198,23 +200,24 @@ class Editor:
         names = chain([stem], by_folder, (f"{stem}-{number}" for number in count(2)))
         return next(name for name in names if name not in taken)
 
-    def _commit(self, report: AddReport, addition: Addition) -> list[str]:
-        """Commit, with what `addition` says of the scans so far. Return notes for the user."""
-        names, notes = report.added + report.already_there, []
+    def _commit(self, report: AddReport, addition: Addition) -> AddReport:
+        """Commit, with what `addition` says of the scans so far. Return the table's troubles."""
+        names, troubles = report.added + report.already_there, AddReport()
         if addition.atlas and names:
             self._database.execute("UPDATE volumes SET is_atlas = true WHERE volume IN ?", [names])
         if addition.labels and names:
             self._database.execute("DELETE FROM labels WHERE volume IN ?", [names])
             self._writer.insert("labels", [(name, addition.labels.encode()) for name in set(names)])
         if addition.metadata:
-            notes = self._join(addition.metadata)
+            troubles = self._join(addition.metadata)
         self._writer.commit()
-        return notes
+        return troubles
 
-    def _join(self, table: Metadata) -> list[str]:
-        matches = table.join(
+    def _join(self, table: Metadata) -> AddReport:
+        joined = table.join(
             self._rows("SELECT volume, patient, identity, source FROM volumes"), self._salt
         )
+        matches = {name: found for name, found in joined.items() if isinstance(found, Match)}
         if matches:
             names, patients = list(matches), [match.patient for match in matches.values()]
             self._database.execute(
@@ -232,14 +235,14 @@ class Editor:
             ]
             self._writer.insert("metadata", rows)
         unused = len(table.rows) - len({match.line for match in matches.values()})
-        notes = [f"{table.path}: {unused} of {len(table.rows)} rows match no indexed scan"] * bool(
-            unused
-        )
+        notes = [f"{table.path}: {unused} of {len(table.rows)} rows were not used"] * bool(unused)
         if table.private:
             notes.append(
                 f"{table.path}: left out, as they may identify people: {', '.join(table.private)}"
             )
-        return notes
+        return AddReport(
+            failed=[e for e in joined.values() if isinstance(e, InputError)], notes=notes
+        )
 
 
 def _stored(path: str) -> str:

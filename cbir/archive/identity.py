@@ -3,7 +3,10 @@
 import hashlib
 import re
 
-_LIKE_A_NAME = re.compile(r"[^\W\d_]{2,}\.?[\s^,]+[^\W\d_]")
+# Two words, whatever else there is; or no digit, and parts, a capital or letters beyond ASCII.
+_LIKE_A_NAME = re.compile(
+    r"[^\W\d_]{2,}\.?[\s^,]+[^\W\d_]|^(?=\D*$).*([\s^,._]|[A-Z][a-z]{2}|[^\0-~])"
+)
 
 
 def hashed(identity: str, salt: str) -> str:

@@ -24,7 +24,8 @@ PATIENT_COLUMNS = (
 _PRIVATE = re.compile(
     r"name|birth|born|(^|_)(dob|d_o_b|bday|first|last|given|family|initials|mrn|ssn|nom|geb)(_|$)"
     r"|prénom|nombre|apellido|geburt|geboorte|naam|naissance|nacimiento|nascita|cognome"
-    r"|address|phone|e_?mail"
+    r"|address|street|post_?code|postal|(^|_)zip|phone|e_?mail|dob(_|$)|accession|nhs|insurance"
+    r"|(record|hospital|chart|pt|patient|social_security)_?(no|nr|num|number|id)(_|$)"
 )
 _NAME_OF_A_THING = re.compile(
     r"(scanner|site|sequence|protocol|series|study|group|cohort)_?name|birth_?weight"
@@ -49,6 +50,8 @@ class Metadata:
         self.rows = read_table(path, any_of=FILE_COLUMNS + PATIENT_COLUMNS + VAGUE_COLUMNS)
         columns = list(next(iter(self.rows.values()), {}))
         self._patient_columns = [name for name in PATIENT_COLUMNS if name in columns]
+        if len(self._patient_columns) > 1 and "id" in columns:  # then it only numbers the rows
+            self._patient_columns.remove("id")
         files = [name for name in FILE_COLUMNS + VAGUE_COLUMNS if name in columns]
         keys = {*FILE_COLUMNS, *self._patient_columns}
         keys |= set() if self._patient_columns else set(files[:1])
@@ -58,13 +61,15 @@ class Metadata:
         ]
         self.columns = [name for name in columns if name not in keys and name not in self.private]
 
-    def join(self, volumes: list[tuple[str, str, str | None, str]], salt: str) -> dict[str, Match]:
-        """Find the row of each (name, patient, hashed identity, source) that has one."""
+    def join(
+        self, volumes: list[tuple[str, str, str | None, str]], salt: str
+    ) -> dict[str, Match | InputError]:
+        """Find the row of each (name, patient, hashed identity, source): several are an error."""
         by_key: dict[object, list[int]] = {}
         for line, row in self.rows.items():
             for key in self._keys(row, salt):
                 by_key.setdefault(key, []).append(line)
-        matches = {}
+        matches: dict[str, Match | InputError] = {}
         for name, patient, identity, source in volumes:
             parts = _parts(source)
             files = [parts[start:] for start in range(len(parts))]
@@ -86,14 +91,14 @@ class Metadata:
 
     def _match(
         self, lines: list[int], name: str, known_as: tuple[str | None, str], salt: str
-    ) -> Match:
+    ) -> Match | InputError:
         row = self.rows[lines[0]]
         if other := next((line for line in lines if self.rows[line] != row), None):
-            raise InputError(
-                self.path, f"lines {lines[0]} and {other} are both of {name}, and differ"
-            )
-        ids = filter(None, (row[column] for column in self._patient_columns))
-        patient = next((i for i in ids if _aliases(i, salt).isdisjoint(known_as)), None)
+            cause = f"lines {lines[0]} and {other} are both of {name}: add a column `file`"
+            return InputError(self.path, cause)
+        patient = row[self._patient_columns[0]] if self._patient_columns else None
+        if not patient or not _aliases(patient, salt).isdisjoint(known_as):
+            patient = None
         values = {key: row[key] for key in self.columns if row[key].casefold() not in _MISSING}
         return Match(lines[0], patient and without_name(patient, salt), values)
 

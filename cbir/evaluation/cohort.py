@@ -37,6 +37,7 @@ class Member:
     patient: str = ""
     fingerprint: str = ""
     identity: str | None = field(default=None, repr=False)
+    is_queried: bool = True  # False if it is there only as a reference
 
     @property
     def group(self) -> str:
@@ -142,7 +143,10 @@ def named(members: list[Member], table: Metadata | None, salt: str) -> list[Memb
         stated = next(filter(None, map(member.columns.get, PATIENT_COLUMNS)), None)
         patient, columns = without_name(stated, salt) if stated else patient, member.columns
         source = str(Path(member.source.label).absolute())
-        if table and (match := table.join([(name, patient, identity, source)], salt).get(name)):
+        match = table.join([(name, patient, identity, source)], salt).get(name) if table else None
+        if isinstance(match, InputError):
+            raise match
+        if match:
             patient, columns = match.patient or patient, columns | match.values
         result.append(replace(member, name=name, patient=patient, columns=columns))
     return result

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -120,9 +120,7 @@ def evaluate(
         if is_localisation or truth or (experiment == "retrieval" and relevant == retrieval.LEVEL):
             study.choose_truth(truth, patients + others)
         study.enrol(patients + others, table)
-        queried = [
-            m for m in study.members if all(m.source is not other.source for other in others)
-        ]
+        queried = [member for member in study.members if member.is_queried]
         prepare, context = _experiment(experiment, study, references, relevant)
         units = [
             unit
@@ -176,7 +174,7 @@ def _choose(
         named = [m for m in members if cohort.goes_by(m, name)]
         if not named and name != "atlas" and Path(name).exists():
             named = [Member(cohort.source_of(Path(name)), {"group": "atlas"})]
-        others += [member for member in named[:1] if member not in patients]
+        others += [replace(m, is_queried=False) for m in named[:1] if m not in patients]
     return patients, others
 
 

@@ -6,15 +6,20 @@ from contextlib import suppress
 from pathlib import Path
 
 DESCRIPTION = "dataset_description.json"
+# Up to the next entity or the suffix: labels with - or _ break the standard, but are common.
+_SUBJECT = re.compile(r"sub-.+?(?=_[a-z]+-|_[A-Za-z][A-Za-z0-9]*\.|\.|$)")
 NOT_RAW = {"derivatives", "sourcedata", "code", "stimuli"}
 OTHER_FOLDERS = {"func", "dwi", "fmap", "perf", "pet", "meg", "eeg", "ieeg", "mrs", "micr"}
 OTHER_SUFFIXES = re.compile(r"_(bold|sbref|dwi|epi|asl|\w*mask|dseg|probseg|angio)\.|_part-phase")
 
 
 def subject(path: Path) -> str | None:
-    """Return the `sub-...` of a file's name, or else of its nearest such folder."""
-    names = (re.match(r"sub-[A-Za-z0-9+]+", part) for part in path.absolute().parts[:-5:-1])
-    return next((name[0] for name in names if name), None)
+    """Return the `sub-...` of a file's name, or else of the subject's folder that it lies in."""
+    if found := _SUBJECT.match(path.name):
+        return found[0]
+    folders = (folder.name for folder in path.absolute().parents)
+    folder = next((name for name in folders if name != "anat" and not name.startswith("ses-")), "")
+    return folder if folder.startswith("sub-") else None
 
 
 def identity(path: Path) -> str | None:

@@ -46,6 +46,10 @@ def arrays(image: Any, label: str, frame: int | None = None) -> tuple[Array, Flo
 def _geometry(image: Any) -> tuple[str, bool]:
     """Return which record nibabel took the affine from, and whether it settles left and right."""
     header = image.header
+    if isinstance(image, nib.MGHImage) and image.get_filename():
+        with image.file_map["image"].get_prepare_fileobj() as file:
+            if file.read(30)[28:] == b"\0\0":  # goodRASFlag, which nibabel overwrites
+                return "none", False
     if not isinstance(header, nib.Nifti1Header):
         is_analyze = isinstance(header, nib.AnalyzeHeader)
         return ("none", False) if is_analyze else ("header", True)

@@ -61,6 +61,10 @@ class Slice:
             return np.diag([-1.0 if self.neurological else 1, 1])
         return nearest_permutation(upright_axes(plane_of(self.axes)).T @ self.axes)
 
+    def has_side(self, plane: Plane | None) -> bool:
+        """Tell whether left and right are settled, if the slice is of this plane."""
+        return self.hemisphere is not None if plane == "sagittal" else self.side_known
+
     def bare(self, *, keep_size: bool) -> "Slice":
         """Return the slice without what a header that cannot be trusted said of it."""
         return replace(self, axes=None, plane=None, pixel_mm=self.pixel_mm if keep_size else None)

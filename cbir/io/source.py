@@ -27,7 +27,10 @@ _PICTURE_STARTS = (b"\x89PNG", b"\xff\xd8\xff")
 
 
 def kind_of(path: Path) -> Kind:
-    """Tell a file's format by its name. DICOM files are named anything."""
+    """Tell a file's format by its name. DICOM files are named anything, `.img` too."""
+    headers = (path.with_suffix(suffix) for suffix in (".hdr", ".HDR"))
+    if path.suffix.lower() == ".img" and path.is_file() and not any(map(Path.exists, headers)):
+        return "dicom"
     return next((kind for kind, suffix in _SUFFIXES.items() if suffix.search(path.name)), "dicom")
 
 

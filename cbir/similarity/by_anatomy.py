@@ -76,14 +76,15 @@ def sketched_folds(probe: Probe, candidates: Candidates) -> Floats:
 
 def _guess_scores(probe: Probe, candidates: Candidates) -> Floats:
     sizes_cm2 = candidates.archive.slices.ventricles_at(probe.frame.pose @ probe.centre)
-    return probe.score(
-        SKETCH_GAIN * sketched_folds(probe, candidates) + SKETCH_BASE, sizes_cm2[candidates.allowed]
-    )
+    folds = SKETCH_GAIN * sketched_folds(probe, candidates) + SKETCH_BASE
+    return probe.score(folds, sizes_cm2[candidates.allowed], len(candidates.archive.scan_of))
 
 
 def _scored(probe: Probe, archive: Archive, rows: list[tuple[int, int, float]]) -> list[Scored]:
     sizes_cm2 = np.nan_to_num([archive.slices.value("ventricles_cm2", *row[:2]) for row in rows])
-    scores = probe.score(np.array([row[2] for row in rows]), sizes_cm2).tolist()
+    scores = probe.score(
+        np.array([row[2] for row in rows]), sizes_cm2, len(archive.scan_of)
+    ).tolist()
     return [Scored(row[0], row[1], score) for row, score in zip(rows, scores, strict=True)]
 
 

@@ -28,8 +28,9 @@ SHIFT_COST = 0.03  # in folds, for each square millimetre of that
 SPREADS = np.array([46, 20, 9, 38, 20, 12, 7, 17, 12, 8, 9, 7], np.float32) / 100
 FAINT = 0.4
 FEW_CELLS = 40  # among which folds often agree by chance
-SAME_FOLDS, SAME_FOLDS_WIDTH = 0.21, 0.035
-VENTRICLES_SAY = 0.5
+# The folds beyond which two heads are one, among 30 stacks; each tenfold more raises the bar.
+SAME_FOLDS, SAME_FOLDS_RISE, SAME_FOLDS_WIDTH = 0.21, 0.06, 0.025
+CHANCE_FOLDS_SAY, VENTRICLES_SAY = 0.15, 0.6
 
 _PIXELS = np.vstack([np.indices((SIDE, SIDE))[::-1].reshape(2, -1), np.ones(SIDE**2)])
 # A descriptor's place and mean take no part.
@@ -101,12 +102,13 @@ class Probe:
         corners = [(x, y, 1) for x in (left, left + width) for y in (top, top + height)]
         return np.vstack([self.frame.pose @ np.transpose([self.centre, *corners]), np.ones(5)])
 
-    def score(self, folds: Floats, ventricles_cm2: Floats) -> Floats:
-        """Return scores from 0 to 1. Folds count for little until they are beyond chance."""
+    def score(self, folds: Floats, ventricles_cm2: Floats, stacks: int) -> Floats:
+        """Return scores from 0 to 1. Folds count for little until chance is ruled out."""
         if self.ventricles_cm2 is None:
             return np.asarray(0.5 + 0.5 * folds).clip(0, 1)
-        beyond_chance = 0.5 + 0.5 * np.tanh((folds - SAME_FOLDS) / (2 * SAME_FOLDS_WIDTH))
-        sameness = 0.8 * beyond_chance + 0.2 * (folds + 0.25).clip(0, 1)
+        bar = SAME_FOLDS + SAME_FOLDS_RISE * np.log10(max(stacks / 30, 1))
+        beyond_chance = 0.5 + 0.5 * np.tanh((folds - bar) / (2 * SAME_FOLDS_WIDTH))
+        sameness = beyond_chance + CHANCE_FOLDS_SAY * ((folds + 0.25).clip(0, 1) - beyond_chance)
         return np.asarray(
             sameness
             + (1 - sameness)

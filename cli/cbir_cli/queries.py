@@ -176,17 +176,20 @@ def show_locations(records: list[Row]) -> None:
         say("The side is unknown: --convention or --hemisphere settles it for a picture.")
 
 
+def _level(found: Row) -> str:
+    if found["plane"] == "sagittal" and not found["side_known"]:
+        return f"±{abs(found['level_mm']):.1f} mm"
+    return f"{found['level_mm']:+.1f} mm"
+
+
 def _location_row(found: Row) -> Row:
     row = {"query": found["query"], "its slice": found["query_slice"], "answer": found["status"]}
     if found["slice"] is None:
         return row | {"answer": f"not located: {found['reason']}"}
-    unsigned = found["plane"] == "sagittal" and not found["side_known"]
     has_pose = found["pose"] is not None
     return row | {
         "plane": found["plane"],
-        "level": f"±{abs(found['level_mm']):.1f} mm"
-        if unsigned
-        else f"{found['level_mm']:+.1f} mm",
+        "level": _level(found),
         "match": f"{found['reference']}:{found['slice']}",
         "SNR": f"{found['snr']:.1f}",
         "tilt": f"{found['tilt_deg']:.0f}°" if has_pose else None,
@@ -221,7 +224,7 @@ def show_hits(records: list[Row]) -> None:
             "" if record["query_slice"] is None else f", slice {record['query_slice']}"
         )
         if record["level_mm"] is not None:
-            title += f": {record['plane']} at {record['level_mm']:+.1f} mm"
+            title += f": {record['plane']} at {_level(record)}"
         if not record["hits"]:
             title += f": no hits, as {record['reason']}"
         elif not record["confident"]:
