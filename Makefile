@@ -8,7 +8,7 @@ demo: .venv-demo/ready
 	.venv-demo/bin/cbir demo
 
 test: .venv/ready
-	.venv/bin/pytest
+	OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE .venv/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/ready
 	.venv/bin/ruff check

@@ -62,7 +62,6 @@ def one_size(size: str, head: Path, png: Path, index: Path) -> None:
     )
     time_both(f"index list, {size} index", ["index", "list", index], lambda: opened.scans)
     time_both(f"index check, {size} index", ["index", "check", index], opened.check)
-    time_both(f"duplicates, {size} index", ["duplicates", index])
     copy = cbir.Index(shutil.copytree(index, next(fresh)))
     names = [scan.name for scan in copy.scans]
     time_both(
@@ -100,6 +99,7 @@ def main() -> None:
         time_both("demo", ["demo"])
         one_size("small", corpus.path(scans[0]), Path("small.png"), small)
         one_size("large", Path("large.nii.gz"), Path("large.png"), large)
+        time_both("duplicates, small index", ["duplicates", small])
         for number, query in enumerate(asked):
             cv2.imwrite(f"{number}.png", query.pixels)
         batch = [f"{number % len(asked)}.png" for number in range(BATCH)]

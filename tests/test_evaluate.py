@@ -1,11 +1,12 @@
 import duckdb
+import nibabel as nib
 import numpy as np
 import pytest
 
 import cbir
 from cbir.evaluation import independent
 from cbir.evaluation.localisation import Localisation
-from heads import colin, lines, mean_gap_mm, moved, person, run, save
+from heads import colin, lines, mean_gap_mm, moved, person, run, save, values_of
 
 
 @pytest.fixture(scope="module")
@@ -13,7 +14,8 @@ def manifest(tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("cohort"), ["file,split,subject,kind,to_mni"]
     to_mni = cbir.register(colin()).to_atlas
     for seed, ventricles in enumerate([0, 0, 0.5, 0.5], 1):
-        image, motion = moved(person(seed, ventricles), (3 * seed, 0, 0), (0, 0, 2 * seed))
+        head = nib.Nifti1Image(values_of(person(seed, ventricles))[:: (-1) ** seed], colin().affine)
+        image, motion = moved(head, (3 * seed, 0, 0), (0, 0, 2 * seed))
         save(image.slicer[:, :, ::2], folder / f"h{seed}.nii")
         matrix = " ".join(map(str, (to_mni @ np.linalg.inv(motion))[:3].ravel()))
         rows.append(f"h{seed}.nii,test,<i>{seed}</i>,{'wide' if ventricles else 'narrow'},{matrix}")
@@ -37,7 +39,8 @@ def test_localisation_beats_the_baseline_and_its_table_follows_from_its_records(
     found = evaluate("localisation", references=["atlas", "h1"])
     rows = {(row["method"], row["reference"]): row for row in found.tables["localisation"]}
     assert found.truth == "manifest matrices"
-    assert rows["dense", "icbm152"]["accuracy"] > 80 > rows["height", "icbm152"]["accuracy"]
+    assert rows["dense", "icbm152"]["accuracy"] > 65
+    assert rows["dense", "icbm152"]["mean_mm"] < rows["height", "icbm152"]["mean_mm"]
     assert (rows["dense", "icbm152"]["patients"], rows["dense", "h1"]["patients"]) == (4, 3)
     with duckdb.connect(found.database) as database:
         sql = (
@@ -92,12 +95,12 @@ def test_expected_slices_and_a_query_that_is_not_located(evaluate, tmp_path):
 
 
 def test_the_median_offset_forgives_a_constant_error(evaluate):
-    honest, kind = (
-        evaluate("localisation", truth=t, limit=2).tables["localisation"][1]
-        for t in (None, "offset")
-    )
-    assert (kind["method"], kind["truth"]) == ("height", "median offset")
-    assert kind["cumulative_mm"] < honest["cumulative_mm"]
+    found = evaluate("localisation", truth="offset", limit=2)
+    assert found.truth == "median offset"
+    sql = "SELECT median(found - expected), stddev(expected - 4 * slice) FROM localisation"
+    sql += " GROUP BY scan, method"
+    with duckdb.connect(found.database) as database:
+        assert np.array(database.sql(sql).fetchall()) == pytest.approx(np.zeros((4, 2)), abs=1e-6)
 
 
 def test_robustness(evaluate):

@@ -55,7 +55,7 @@ def test_a_blank_has_no_descriptors(settings, shape):
 
 @pytest.mark.parametrize("plane", PLANES)
 def test_a_slice_finds_itself_whatever_the_voxel_order(settings, plane, tmp_path):
-    axis, step = 2 - PLANES.index(plane), 2 if settings["method"] == "dense" else 10
+    axis, step = 2 - PLANES.index(plane), {"dense": 2, "hardnet": 24}.get(settings["method"], 10)
     thick = colin().slicer[
         tuple(slice(None, None, step // 2 if i == axis else 1) for i in range(3))
     ]

@@ -109,12 +109,23 @@ def test_feedback_moves_the_list(index, rank):
 
 
 @pytest.mark.parametrize(
-    "options", [*({"distance": d} for d in DISTANCES), {"reduce": "pca:3"}, {"reduce": "random:16"}]
+    "options",
+    [*({"distance": d} for d in DISTANCES[:-1]), {"reduce": "pca:3"}, {"reduce": "random:16"}],
 )
 def test_ranking_on_tissue_features(index, options):
     result = cbir.search(axial_of(person(3, 0.55), 45), index, rank="tissue", **options)
     assert len(result) == 4
     assert "wide" in names(result)[:2]
+
+
+def test_bhattacharyya_compares_the_shares_of_the_classes(index):
+    found = cbir.locate(picture())
+    features = tissue.of_slices([found.features], [found.features.atlas_pose]).features[0]
+    shares = features[[tissue.FEATURES.index(name) for name in tissue.SHARES]]
+    hit = cbir.search(picture(), index, rank="tissue", distance="bhattacharyya")[0]
+    assert hit.score == pytest.approx(
+        1 / (1 - np.log(np.sqrt(shares * list(hit.tissue.values())).sum()))
+    )
 
 
 def test_distances_agree_with_a_worked_example():

@@ -21,7 +21,7 @@ def climb(points: Floats, values: Floats, voxels: Grey, to_voxel: Floats, steps:
     bins = (values * (BINS / (float(values.max()) + 1))).astype(np.intp)
     points, step = np.ascontiguousarray(points, np.float32), np.zeros_like(to_voxel)
     damping = 1e-9 * np.eye(to_voxel.size)
-    for _ in range(steps):
+    for left in range(steps, 0, -1):
         seen, slopes = interpolate(voxels, to_voxel.astype(np.float32) @ points)
         scores = (
             ((slopes * _pull(bins, seen))[:, None] * points)
@@ -30,6 +30,7 @@ def climb(points: Floats, values: Floats, voxels: Grey, to_voxel: Floats, steps:
         )
         newton = np.linalg.solve(scores @ scores.T + damping, scores.sum(1))
         step = MOMENTUM * step + STRIDE * newton.reshape(to_voxel.shape)
+        step *= min(4 * left / steps, 1)  # settle: between like images the stride overshoots
         to_voxel = to_voxel + step
     return to_voxel
 
