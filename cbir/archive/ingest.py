@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cbir.anatomy.mask import brain_centre
+from cbir.anatomy.mask import STEP_MM, brain_pixels
 from cbir.anatomy.placing import NO_WHOLE_BRAIN, place
 from cbir.anatomy.refinement import refined
 from cbir.archive import previews
@@ -21,6 +21,8 @@ from cbir.matching.reference import pack_ids
 from cbir.options import Plane
 from cbir.similarity import sketch, tissue, ventricles
 from cbir_indexes.segment import Entry
+
+MIN_BRAIN_MM2 = 600  # a slice with less has no level, and no dense descriptors
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,8 +99,9 @@ class Ingest:
         if to_atlas is not None:
             for k in range(len(stack)):
                 poses[k] = through(to_atlas, grid.pose(k))
-                if (centre := brain_centre(poses[k], np.array(grid.shape, float))) is not None:
-                    levels_mm[k] = poses[k][AXES[grid.plane][2]] @ centre
+                brain = brain_pixels(poses[k], np.array(grid.shape, float))
+                if brain.shape[1] * STEP_MM**2 >= MIN_BRAIN_MM2:
+                    levels_mm[k] = poses[k][AXES[grid.plane][2]] @ [*brain.mean(1), 1]
         is_dense = isinstance(self.method, Dense)
         wanted = numbers[~np.isnan(levels_mm)] if is_dense else numbers
         described = {

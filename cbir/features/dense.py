@@ -26,6 +26,7 @@ from cbir_indexes.flat import Kind
 
 MIN_CELLS = 5
 SURE = 0.9  # no further reading is tried after one this good
+SURE_UPRIGHT = 0.6  # the same, when a header has settled the turn
 PROMISING = 0.01  # a reading this good is worth correcting
 # What the network takes in its stride: in log scale, in radians, and off centre.
 SLACK_SCALE, SLACK_TURN, SLACK_MM = 0.1, 0.15, 18
@@ -73,7 +74,7 @@ class Dense:
         easel, best = Easel(image), None
         for guess in easel.readings():
             best = max(best, self._read_and_correct(image, easel, guess), key=_merit)
-            if _plausibility(best) > SURE:
+            if _plausibility(best) > (SURE if image.axes is None else SURE_UPRIGHT):
                 break
         return best
 

@@ -19,7 +19,7 @@ class Evidence(NamedTuple):
 IS_BRAIN = (-2.09, 2.92, -3.89, -6.56, -1.19)
 IS_WITHIN_5_MM = (2.95, 0.91, -3.98, -1.31, -1.09)
 LOCATED_ABOVE = 0.4
-CONFIDENT_ABOVE = 0.8
+CONFIDENT_ABOVE = 0.85
 
 PEAK_MARGIN = 1.4  # the least at which under 1% of answers are confident and 10 mm out
 
