@@ -104,6 +104,8 @@ class Study:
             if registers and stamp and stamp not in known and found.to_mni is not None:
                 self.results.save_registration(stamp, found.to_mni)
         self.members = cohort.named(self.members, metadata, self.results.salt)
+        if unknown := {scan for scan, *_ in self.expected} - {m.name for m in self.members}:
+            self.notes.append(f"The truth lists scans not given: {', '.join(sorted(unknown))}")
 
     def reject(self, error: InputError) -> None:
         """Note a file that is no scan, or count one that failed."""
