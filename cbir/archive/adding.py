@@ -135,7 +135,7 @@ class Editor:
         return self._database.execute(sql, parameters).fetchall()
 
     def _write(self, scan: Prepared, stamp: str | None, addition: Addition) -> tuple[str, bool]:
-        to_stored = np.eye(4)
+        to_stored: Floats = np.eye(4)
         if scan.fingerprint not in self._names:
             self._write_volume(scan, addition)
         elif scan.stacks:

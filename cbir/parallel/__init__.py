@@ -58,6 +58,6 @@ def _threads(work: Work) -> Iterator[Pool]:
     width = min(cores(), MAX_THREADS)
     pool = ThreadPoolExecutor(width)
     try:
-        yield partial(pool.submit, work), width
+        yield (lambda item: pool.submit(work, item)), width
     finally:
         pool.shutdown(cancel_futures=True)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ class Processes:
             pickle.dump(work, file)
             file.flush()
             try:
-                yield partial(self._pool.submit, _apply, file.name), self._width
+                yield (lambda item: self._pool.submit(_apply, file.name, item)), self._width
             except BrokenProcessPool as error:
                 raise CbirError(
                     "a worker died, perhaps for want of memory: run it again"

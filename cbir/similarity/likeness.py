@@ -32,7 +32,7 @@ FEW_CELLS = 40  # among which folds often agree by chance
 SAME_FOLDS, SAME_FOLDS_RISE, SAME_FOLDS_WIDTH = 0.21, 0.06, 0.025
 CHANCE_FOLDS_SAY, VENTRICLES_SAY = 0.15, 0.6
 
-_PIXELS = np.vstack([np.indices((SIDE, SIDE))[::-1].reshape(2, -1), np.ones(SIDE**2)])
+_PIXELS: Floats = np.vstack([np.indices((SIDE, SIDE))[::-1].reshape(2, -1), np.ones(SIDE**2)])
 # A descriptor's place and mean take no part.
 _GAINS = np.r_[np.zeros(4), cells.LOOK_STEP / SPREADS].astype(np.float32)
 _ZEROS = np.r_[np.zeros(3), cells.LOOK_ZERO].astype(np.float32)

@@ -64,7 +64,9 @@ def classify(pictures: Grey, expected: Floats, plane: Plane) -> Tissue:
         return Tissue(np.zeros_like(pictures), np.zeros(pictures.shape, np.float32))
     pictures = _without_bias(pictures, expected)
     values = pictures[deep]
-    centres = fuzzy_c_means(np.bincount(values, 1 + FLUID_BOOST * (expected[deep] < 0.4), 256))
+    centres = fuzzy_c_means(
+        np.bincount(values, 1 + FLUID_BOOST * (expected[deep] < 0.4), 256).astype(float)
+    )
     cluster = np.searchsorted((centres[1:] + centres[:-1]) / 2, np.arange(256))
     clusters = cluster[values]
     means = np.bincount(clusters, expected[deep], 3) / np.bincount(clusters, minlength=3).clip(1)

@@ -28,4 +28,5 @@ def area_cm2(descriptors: Grey) -> float:
 
 def alike(ours_cm2: float, theirs_cm2: Floats) -> Floats:
     """Return 1 for equal sizes, falling to 0."""
-    return 1 / (1 + ((theirs_cm2 - ours_cm2) / (SLACK_CM2 + SLACK_SHARE * ours_cm2)) ** 2)
+    gaps: Floats = (theirs_cm2 - ours_cm2) / (SLACK_CM2 + SLACK_SHARE * ours_cm2)
+    return np.asarray(1 / (1 + gaps**2))
