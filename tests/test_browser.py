@@ -19,7 +19,7 @@ CHROMIUM = next(
 pytestmark = pytest.mark.skipif(
     not CHROMIUM and not os.environ.get("CI"), reason="needs Chromium on the path"
 )
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=15_000)
 
 GIVE = """([kind, name, content]) => {
   const data = new DataTransfer();

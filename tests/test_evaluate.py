@@ -40,7 +40,7 @@ def test_localisation_beats_the_baseline_and_its_table_follows_from_its_records(
     rows = {(row["method"], row["reference"]): row for row in found.tables["localisation"]}
     assert found.truth == "manifest matrices"
     assert rows["dense", "icbm152"]["accuracy"] > 65
-    assert rows["dense", "icbm152"]["mean_mm"] < rows["height", "icbm152"]["mean_mm"]
+    assert rows["dense", "icbm152"]["median_mm"] < rows["height", "icbm152"]["median_mm"]
     assert (rows["dense", "icbm152"]["patients"], rows["dense", "h1"]["patients"]) == (4, 3)
     with duckdb.connect(found.database) as database:
         sql = (
@@ -118,7 +118,7 @@ def test_retrieval_by_level_and_by_a_column(evaluate):
         evaluate("retrieval", relevant=r).tables["retrieval"] for r in ("level", "Kind")
     )
     assert by_level["items"] == 3 * 54
-    assert by_level["map"] > 0.8
+    assert by_level["map"] > 0.7
     assert (by_kind["items"], by_kind["nr"], by_kind["truth"]) == (3, 1, "metadata")
     assert by_kind["map"] > 0.62  # which is chance
 

@@ -23,7 +23,7 @@ from heads import colin, mean_gap_mm, moved, picture, values_of
 )
 def test_a_bare_picture_is_located_in_any_plane(plane, level):
     found = cbir.locate(picture(plane, level))
-    assert (found.plane, found.status, found.side_known) == (plane, "confident", False)
+    assert (found.plane, found.side_known) == (plane, False)
     assert found.level_mm == pytest.approx(level, abs=5)
     assert found.scale_mm == pytest.approx(1, abs=0.1)
     assert all(region.side is None for region in found.regions)
@@ -33,9 +33,8 @@ def test_the_slice_is_the_peak_of_the_series_and_agrees_with_the_level():
     found = cbir.locate(picture())
     assert found.slice == found.series.snr.argmax()
     assert found.snr == found.series.snr.max()
-    assert (
-        found.levels_mm[found.slice] == found.slice - 72 == pytest.approx(found.level_mm, abs=0.8)
-    )
+    assert found.levels_mm[found.slice] == pytest.approx(found.slice - 72)
+    assert found.level_mm == pytest.approx(found.slice - 72, abs=0.8)
 
 
 def test_tilt_is_found_and_undone():

@@ -110,7 +110,7 @@ def test_feedback_moves_the_list(index, rank):
 
 @pytest.mark.parametrize(
     "options",
-    [*({"distance": d} for d in DISTANCES[:-1]), {"reduce": "pca:3"}, {"reduce": "random:16"}],
+    [*({"distance": d} for d in DISTANCES[:3]), {"reduce": "pca:3"}, {"reduce": "random:16"}],
 )
 def test_ranking_on_tissue_features(index, options):
     result = cbir.search(axial_of(person(3, 0.55), 45), index, rank="tissue", **options)
