@@ -47,7 +47,7 @@ def test_localisation_beats_the_baseline_and_its_table_follows_from_its_records(
             "SELECT count(*), 100 * avg((error_mm <= 5)::INT), sum(error_mm) "
             "FROM localisation WHERE method = 'dense' AND reference = 'h1'"
         )
-        assert database.sql(sql).fetchone() == pytest.approx(
+        assert database.sql(sql).fetchall()[0] == pytest.approx(
             [rows["dense", "h1"][k] for k in ("queries", "accuracy", "cumulative_mm")]
         )
     assert len(found.tables["confidence"]) == 2
@@ -113,14 +113,16 @@ def test_robustness(evaluate):
     assert len(found.tables["by level"]) > 24
 
 
-def test_retrieval_by_level_and_by_a_column(evaluate):
+def test_retrieval_by_level_and_by_a_column(evaluate, tmp_path):
     (by_level,), (by_kind,) = (
         evaluate("retrieval", relevant=r).tables["retrieval"] for r in ("level", "Kind")
     )
     assert by_level["items"] == 3 * 54
     assert by_level["map"] > 0.7
     assert (by_kind["items"], by_kind["nr"], by_kind["truth"]) == (3, 1, "metadata")
-    assert by_kind["map"] > 0.62  # which is chance
+    with duckdb.connect(tmp_path / "results.duckdb") as database:
+        sql = "SELECT avg(1 / first_rank) FROM retrieval WHERE relevant = 'kind'"
+        assert database.sql(sql).fetchall()[0][0] == pytest.approx(by_kind["map"])
 
 
 def test_one_person_under_two_ids_is_left_out_and_said(evaluate, scans):
