@@ -121,6 +121,17 @@ def test_others_query_while_one_adds(thin, tmp_path):
     assert counts[0] < len(cbir.search(picture(), index, top=20)) == 12
 
 
+def test_a_command_stops_its_workers_before_the_interpreter_exits(png):
+    program = """
+import multiprocessing, sys, threading
+from cbir_cli.main import app
+app(["locate", "--json", *[sys.argv[1]] * 8], standalone_mode=False)
+print(len(multiprocessing.active_children()), threading.active_count(), file=sys.stderr)
+"""
+    done = subprocess.run([sys.executable, "-c", program, png], capture_output=True, text=True)
+    assert (len(done.stdout.splitlines()), done.stderr) == (8, "0 1\n")
+
+
 def test_a_second_writer_is_told_who_holds_the_lock(scratch_index):
     with writer.writing(scratch_index.path):
         done = run("index", "remove", scratch_index.path, "a")

@@ -34,6 +34,10 @@ class Processes:
         self._pool = ProcessPoolExecutor(self._width, multiprocessing.get_context("fork"), _start)
         self._pool.submit(int)
 
+    def close(self) -> None:
+        """Stop the workers. Left to the interpreter's exit, that races and can print a trace."""
+        self._pool.shutdown(cancel_futures=True)
+
     @contextmanager
     def pool(self, work: Work) -> Iterator[Pool]:
         """Hand the work over once, in a private file: it holds megabytes of weights."""

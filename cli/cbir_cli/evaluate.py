@@ -100,7 +100,7 @@ def experiment(
         limit=limit,
         step_mm=step,
         tolerance_mm=tolerance,
-        cluster=o.workers(scheduler, insecure, None),
+        cluster=o.workers(context, scheduler, insecure, None),
         progress=progress,
     )
     for error in found.failed:

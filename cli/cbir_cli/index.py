@@ -19,6 +19,7 @@ app = typer.Typer(help="Add scans to an index, and look after it.", no_args_is_h
 
 @app.command()
 def add(
+    context: typer.Context,
     index: o.IndexPath,
     paths: Annotated[
         list[Path] | None,
@@ -60,7 +61,7 @@ def add(
         labels=labels,
         metadata=metadata,
         frame=frame,
-        cluster=o.workers(scheduler, insecure, paths or []),
+        cluster=o.workers(context, scheduler, insecure, paths or []),
         progress=progress,
     )
     for error in report.failed:

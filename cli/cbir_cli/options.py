@@ -3,11 +3,12 @@
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import cbir
 from cbir.options import DEFAULT_METHOD, SURVEY_METHODS
@@ -61,7 +62,7 @@ Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 
 
 def workers(
-    scheduler: str | None, insecure: bool, inputs: Sequence[str | Path] | None
+    context: Context, scheduler: str | None, insecure: bool, inputs: Sequence[str | Path] | None
 ) -> "Workers | None":
     """Return the cluster that `--scheduler` names or, unless `inputs` are few, our cores."""
     if scheduler is not None:
@@ -74,4 +75,4 @@ def workers(
     from cbir.parallel.processes import Processes
 
     import_module("cbir.index")  # before the fork, so that it is imported once
-    return Processes()
+    return context.with_resource(closing(Processes()))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from typer import Option
+from typer import Context, Option
 
 import cbir
 from cbir.options import DISTANCES, MEASURES, RANKINGS
@@ -16,6 +16,7 @@ REGIONS_SHOWN = 8
 
 
 def locate(
+    context: Context,
     queries: o.Queries,
     index: Annotated[
         Path | None, Option(metavar="FOLDER", help="By default, the built-in atlas.")
@@ -46,7 +47,7 @@ def locate(
     results = cbir.locate_all(
         queries,
         index,
-        cluster=o.workers(scheduler, insecure, queries),
+        cluster=o.workers(context, scheduler, insecure, queries),
         reference=reference,
         method=method,
         preprocess=preprocess,
@@ -68,6 +69,7 @@ def locate(
 
 
 def search(
+    context: Context,
     queries: o.Queries,
     index: Annotated[Path, Option(metavar="FOLDER", help="The index to search.")],
     top: Annotated[int, Option(metavar="K", help="How many hits.")] = 10,
@@ -128,7 +130,7 @@ def search(
     results = cbir.search_all(
         queries,
         index,
-        cluster=o.workers(scheduler, insecure, queries),
+        cluster=o.workers(context, scheduler, insecure, queries),
         top=top,
         where=where,
         region=region,
