@@ -145,7 +145,7 @@ def test_reranking_orders_by_the_measure(index, measure):
 
 
 def test_the_shortlist_finds_what_exhaustive_voting_does(index, monkeypatch):
-    monkeypatch.setattr(by_anatomy, "SHORTLIST_BASE", 0)
+    monkeypatch.setattr(by_anatomy, "SHORTLIST_LEAST", 0)
     for seed, ventricles in ((1, 0), (3, 0.55)):
         query = axial_of(person(seed, ventricles), 50)
         short, full = (cbir.search(query, index, top=1, exhaustive=e)[0] for e in (False, True))

@@ -18,7 +18,7 @@ from cbir.similarity.candidates import Candidates, Scored
 from cbir.similarity.frame import render
 from cbir.similarity.likeness import Probe, likeness
 
-SHORTLIST_BASE, SHORTLIST_PER_HIT = 14, 2
+SHORTLIST_LEAST, SHORTLIST_PER_HIT = 32, 3
 SCANS_PER_PATIENT = 3  # that take up room on the shortlist
 SKETCH_GAIN, SKETCH_BASE = 0.6, 0.08  # from a sketch's cosine to the folds of full votes
 COPY_SUSPECTS = 3
@@ -31,7 +31,7 @@ def rank(probes: Sequence[Probe], candidates: Candidates, top: int | None) -> li
     A sagittal query of unknown side has a probe, and so a score, for each side.
     """
     archive, order = candidates.archive, candidates.entries
-    wanted = len(order) if top is None else SHORTLIST_BASE + SHORTLIST_PER_HIT * top
+    wanted = len(order) if top is None else max(SHORTLIST_LEAST, SHORTLIST_PER_HIT * top)
     if len(order) > wanted:
         guesses = np.max([_guess_scores(probe, candidates) for probe in probes], 0)
         order = np.array(order)[np.argsort(-guesses, kind="stable")].tolist()

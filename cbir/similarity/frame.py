@@ -5,6 +5,7 @@ different people are compared pixel by pixel, and a left-right flip mirrors the 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -43,6 +44,12 @@ class Frame:
         to_mm = about(-PIXEL_MM * np.eye(2), np.full(2, (SIDE - 1) / 2), CENTRE_MM[along])
         to_slice = np.linalg.solve(np.vstack([atlas_pose[along], [0, 0, 1]]), to_mm)
         return cls(plane, atlas_pose @ to_slice, to_slice)
+
+    @cached_property
+    def from_atlas(self) -> Floats:
+        """The 4x4 from the atlas to (column, row, millimetres off the plane, 1)."""
+        across = np.eye(3)[AXES[self.plane][2]]
+        return np.linalg.inv(np.vstack([np.insert(self.pose, 2, across, 1), [0, 0, 0, 1]]))
 
     def from_slice(self, points: Floats) -> Floats:
         """Return where (n, 2) pixels of the slice lie in the frame."""

@@ -1,9 +1,10 @@
 """How alike a query and a stored stack are, at the places where they correspond.
 
-Both are already placed in the atlas, so each stored descriptor near the query's plane is matched
-with the query's at that very spot. It votes, by how alike their folds are, for its distance from
-the plane. The peak gives the slice. The score joins the votes there, which tell one person from
-all others, with the size of the ventricles, in which strangers can be alike.
+Both are already placed in the atlas, and their drift aligns them more closely. Each stored
+descriptor near the query's plane is then matched with the query's at that very spot, and votes, by
+how alike their folds are, for its distance from the plane. The score joins the votes at the peak,
+which tell one person from all others, with the size of the ventricles, in which strangers can be
+alike.
 """
 
 from dataclasses import dataclass, replace
@@ -15,26 +16,27 @@ import numpy as np
 from cbir.anatomy.mask import brain_centre
 from cbir.arrays import Bools, Floats, Grey, Ints
 from cbir.features import cells
-from cbir.geometry import AXES
+from cbir.geometry import homogeneous, transform
 from cbir.matching.reference import Reference
 from cbir.similarity import ventricles
+from cbir.similarity.drift import drift
 from cbir.similarity.frame import PIXEL_MM, SIDE, Frame, render
 from cbir.similarity.usual import usual_tissue
 
-REACH_MM = 6.0  # how far from where the two poses put it the best slice may lie
+REACH_MM = 2.0  # how far from where the two poses put it the best slice may lie
+SLACK_MM = 8.0  # the same, with room for their drift
+DRIFT_SAY, DRIFT_SAMPLE = 0.8, 1000
 BEYOND_MM = 3.0  # how far past the end of a stack a query may lie
-SHIFT_COST = 0.03  # in folds, for each square millimetre of that
-# How much each frequency but the mean varies in a brain, and a length below which a look is faint.
-SPREADS = np.array([46, 20, 9, 38, 20, 12, 7, 17, 12, 8, 9, 7], np.float32) / 100
-FAINT = 0.4
+FAINT = 0.07  # a look that differs from the usual by less than this counts for little
 FEW_CELLS = 40  # among which folds often agree by chance
 # The folds beyond which two heads are one, among 30 stacks; each tenfold more raises the bar.
 SAME_FOLDS, SAME_FOLDS_RISE, SAME_FOLDS_WIDTH = 0.21, 0.06, 0.025
+OWN_FOLDS = 0.35  # a lower peak may be a stranger's, and says nothing of the level
 CHANCE_FOLDS_SAY, VENTRICLES_SAY = 0.15, 0.6
 
 _PIXELS: Floats = np.vstack([np.indices((SIDE, SIDE))[::-1].reshape(2, -1), np.ones(SIDE**2)])
 # A descriptor's place and mean take no part.
-_GAINS = np.r_[np.zeros(4), cells.LOOK_STEP / SPREADS].astype(np.float32)
+_GAINS = np.r_[np.zeros(4), np.full(12, cells.LOOK_STEP)].astype(np.float32)
 _ZEROS = np.r_[np.zeros(3), cells.LOOK_ZERO].astype(np.float32)
 _CELL_PIXELS = (cells.CELL_PIXELS * cells.PIXEL_MM * cells.HEAD_SCALE / PIXEL_MM) ** 2
 
@@ -47,6 +49,7 @@ class Probe:
     """
 
     frame: Frame
+    drift: Floats
     tissue: Floats
     usual: Floats
     weights: Floats
@@ -58,7 +61,8 @@ class Probe:
         frame = Frame.of(atlas_pose)
         tissue, cover = render(frame.from_slice(points), descriptors)
         usual = usual_tissue(frame.pose, _PIXELS).reshape(SIDE, SIDE)
-        return cls(frame, tissue, usual, cover, ventricles.area_cm2(descriptors))
+        own_drift = drift(frame, homogeneous(transform(atlas_pose, points)).T, descriptors)
+        return cls(frame, own_drift, tissue, usual, cover, ventricles.area_cm2(descriptors))
 
     def within(self, mask: Bools) -> "Probe":
         """Let only some pixels count, and the ventricles only if those are mostly near them."""
@@ -84,12 +88,6 @@ class Probe:
         return usual + _ZEROS * _GAINS, own * (self.weights.ravel() / _lengths(own))[:, None]
 
     @cached_property
-    def from_atlas(self) -> Floats:
-        """The 4x4 from the atlas to (column, row, millimetres off the plane, 1)."""
-        across = np.eye(3)[AXES[self.frame.plane][2]]
-        return np.linalg.inv(np.vstack([np.insert(self.frame.pose, 2, across, 1), [0, 0, 0, 1]]))
-
-    @cached_property
     def full_vote(self) -> float:
         """What a perfect match's votes are divided by."""
         count = float(self.weights.sum()) / _CELL_PIXELS
@@ -101,6 +99,16 @@ class Probe:
         left, top, width, height = cv2.boundingRect((self.weights > 0).view(np.uint8))
         corners = [(x, y, 1) for x in (left, left + width) for y in (top, top + height)]
         return np.vstack([self.frame.pose @ np.transpose([self.centre, *corners]), np.ones(5)])
+
+    def votes(self, points: Floats, descriptors: Grey) -> Floats:
+        """Return the votes of stored descriptors at (2, n) pixels. A whole slice has up to 1."""
+        column, row = points.clip(0, SIDE - 1).astype(np.intp)
+        pixels, (usual, own) = row * SIDE + column, self.looks
+        theirs = descriptors.astype(np.float32)
+        theirs *= _GAINS
+        theirs -= usual.take(pixels, 0)
+        agreement: Floats = np.einsum("ij,ij->i", theirs, own.take(pixels, 0))
+        return agreement / (_lengths(theirs) * self.full_vote)
 
     def score(self, folds: Floats, ventricles_cm2: Floats, stacks: int) -> Floats:
         """Return scores from 0 to 1. Folds count for little until chance is ruled out."""
@@ -136,42 +144,39 @@ def likeness(probe: Probe, reference: Reference) -> Likeness | None:
     position, *corners = (reference.atlas_to_position @ probe.landmarks).tolist()
     if np.abs(grid.positions - position).min() > max(1, BEYOND_MM / grid.spacing_mm):
         return None
-
-    reach = int(REACH_MM / grid.spacing_mm)
-    ends = grid.positions.searchsorted([min(corners) - reach - 0.5, max(corners) + reach + 0.5])
+    slack = 1 + SLACK_MM / grid.spacing_mm
+    ends = grid.positions.searchsorted([min(corners) - slack, max(corners) + slack])
     first, end = reference.starts[ends].tolist()
-    to_probe = probe.from_atlas @ reference.fields_to_atlas
+    if first == end:
+        return None
+    fields, descriptors = reference.fields(slice(first, end)), reference.descriptors[first:end]
+    to_probe = _aligned(probe, reference.fields_to_atlas, fields, descriptors)
     to_probe[2] /= to_probe[2, 2]  # off the plane in slices
-    fields, matrix = reference.fields(slice(first, end)), to_probe.astype(np.float32)
+
+    reach, matrix = max(int(REACH_MM / grid.spacing_mm), 1), to_probe.astype(np.float32)
     offsets = fields @ matrix[2]
     near = np.flatnonzero(np.abs(offsets) < reach + 0.499)
     points = matrix[:2] @ fields.take(near, 0).T
-    column, row = points.clip(0, SIDE - 1).astype(np.intp)
-    pixels, layers = row * SIDE + column, (offsets[near] + np.float32(reach + 0.5)).astype(np.intp)
+    layers = (offsets[near] + np.float32(reach + 0.5)).astype(np.intp)
+    folds = np.bincount(layers, probe.votes(points, descriptors.take(near, 0)), 2 * reach + 1)
+    best = int(folds.argmax())
+    if folds[best] > OWN_FOLDS:
+        position = np.linalg.solve(to_probe, [*probe.centre[:2], best - reach, 1])[2]
+    number, chosen = int(np.abs(grid.positions - position).argmin()), layers == best
+    return Likeness(number, float(folds[best]), first + near[chosen], points.T[chosen])
 
-    rows, (usual, own) = near + first, probe.looks
-    theirs = reference.descriptors.take(rows, 0).astype(np.float32)
-    theirs *= _GAINS
-    theirs -= usual.take(pixels, 0)
-    votes = np.einsum("ij,ij->i", theirs, own.take(pixels, 0)) / _lengths(theirs)
-    halves = row > probe.centre[1]  # each finds its own peak, which forgives an error of tilt
-    by_half = (
-        np.bincount(2 * layers + halves, votes, 4 * reach + 2).reshape(-1, 2) / probe.full_vote
-    )
-    folds = by_half.sum(1)
-    best = int(
-        (folds - SHIFT_COST * (np.arange(-reach, reach + 1) * grid.spacing_mm) ** 2).argmax()
-    )
-    number, chosen = (
-        int(np.abs(grid.positions - (position + best - reach)).argmin()),
-        layers == best,
-    )
-    return Likeness(number, float(by_half.max(0).sum()), rows[chosen], points.T[chosen])
+
+def _aligned(probe: Probe, to_atlas: Floats, fields: Floats, descriptors: Grey) -> Floats:
+    """Return the 4x4 from stored fields to the probe's frame, supposing that both show one head."""
+    some = slice(None, None, len(fields) // DRIFT_SAMPLE + 1)
+    gap = drift(probe.frame, to_atlas @ fields[some].T, descriptors[some]) - probe.drift
+    to_probe = probe.frame.from_atlas @ to_atlas
+    to_probe[:3] += DRIFT_SAY * gap @ to_probe[[0, 1, 3]]
+    return to_probe
 
 
 def _descriptors_of(image: Floats) -> Floats:
-    patches = cells.PATCHES[1:] / SPREADS[:, None, None]
-    maps = [cv2.filter2D(image, -1, patch, anchor=(3, 3)) for patch in patches]
+    maps = [cv2.filter2D(image, -1, patch, anchor=(3, 3)) for patch in cells.PATCHES[1:]]
     return np.asarray(cv2.merge([np.zeros_like(image)] * 4 + maps), np.float32).reshape(SIDE**2, -1)
 
 

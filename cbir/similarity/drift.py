@@ -1,0 +1,36 @@
+"""Drift: how far the places that descriptors state lie from where a pose or an affine puts them.
+
+A head's own shape misleads the network in the same way in every scan of it. So where a query and
+a stored scan show one person, their difference in drift is the error of the query's pose. At the
+top and the bottom of the brain that error is wider than a fold.
+"""
+
+import numpy as np
+
+from cbir.arrays import Floats, Grey
+from cbir.features import cells
+from cbir.similarity.frame import SIDE, Frame
+
+SLAB_MM = 4.0  # the spread, about a frame's plane, of the stated places that count
+STIFFNESS = 5.0  # in square pixels: descriptors that are spread less than this give no slope
+
+_RIDGE = STIFFNESS * np.array([[1, 0, 0], [0, 1, 0], [0, 0, 0]])
+_CENTRED = np.array([[1, 0, -SIDE / 2], [0, 1, -SIDE / 2], [0, 0, 1]])
+
+
+def drift(frame: Frame, atlas_points: Floats, descriptors: Grey) -> Floats:
+    """Fit the drift of descriptors that lie at (4, n) homogeneous atlas points.
+
+    Return the 3x3 from a frame's (column, row, 1) to a move in columns, rows and millimetres off
+    its plane.
+    """
+    stated = cells.place_of(descriptors).T
+    if frame.plane == "sagittal":
+        stated[0] = np.copysign(stated[0], atlas_points[0])
+    actual = frame.from_atlas @ atlas_points
+    moves = frame.from_atlas[:3, :3] @ (stated - atlas_points[:3])
+    weights = np.exp(-0.5 * ((actual[2] + moves[2]) / SLAB_MM) ** 2) + 1e-6
+    design = _CENTRED @ actual[[0, 1, 3]]
+    weighted = design * (weights / weights.sum())
+    fitted: Floats = np.linalg.solve(weighted @ design.T + _RIDGE, weighted @ moves.T).T
+    return fitted @ _CENTRED
