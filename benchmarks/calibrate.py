@@ -146,9 +146,7 @@ def counts(options) -> None:
                 asked, cbir.locate_all([q.pixels for q in asked], index), strict=True
             ):
                 if (found := stack.locations[0]).slice is not None:
-                    expected = grid.position_of(
-                        np.linalg.solve(reference.to_mni, [*query.centre, 1])
-                    )
+                    expected = grid.position_of(np.append(query.centre, 1), reference.to_mni)
                     margins.append(
                         found.snr * confidence.PEAK_MARGIN / confidence.peak_threshold(len(grid))
                     )

@@ -54,7 +54,7 @@ def ventricle_cm2(member, number: int) -> float:
 
 
 def at_level(member, centre: np.ndarray) -> int:
-    return round(stack_of(member).grid.position_of(np.linalg.solve(member.to_mni, [*centre, 1])))
+    return round(stack_of(member).grid.position_of(np.append(centre, 1), member.to_mni))
 
 
 @cache

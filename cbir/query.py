@@ -79,8 +79,7 @@ class Hints:
             if like and like.placement:
                 point = np.append(like.placement.pose @ [*like.points.mean(0), 1], 1)
                 point[0] *= -1 if like.image.hemisphere == "left" else 1
-            position = stack.grid.position_of(np.linalg.solve(placed.to_atlas, point))
-            number = int(np.abs(stack.grid.positions - position).argmin())
+            number, _ = stack.grid.nearest(stack.grid.position_of(point, placed.to_atlas))
         image = placed_slice(stack, number, placed)
         return replace(
             image, hemisphere=image.hemisphere or self.hemisphere, fingerprint=fingerprint

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from cbir.anatomy.mask import in_brain
 from cbir.data import COLIN27
 
 CBIR = [sys.executable, "-m", "cbir_cli"]
@@ -54,6 +55,15 @@ def person(seed, ventricles=0.0):
     )
     seen = grid + 2.2 * warp * (1 - nearness) - ventricles * nearness * offset
     return nib.Nifti1Image(ndimage.map_coordinates(values, seen, order=1), colin().affine)
+
+
+def as_t2(image):
+    """The head with its brain repainted: bright fluid, and grey matter above white."""
+    values = values_of(image)
+    points = nib.affines.apply_affine(image.affine, np.moveaxis(np.indices(values.shape), 0, -1))
+    brain = in_brain(np.moveaxis(points, -1, 0))
+    t2 = np.interp(values, [250, 650, 900], [1100, 550, 380])
+    return nib.Nifti1Image(np.where(brain, t2, values / 2).astype(np.int16), image.affine)
 
 
 def picture(plane="axial", level_mm=12):

@@ -7,7 +7,8 @@ import pytest
 import cbir
 from cbir.options import DISTANCES
 from cbir.similarity import by_anatomy, by_tissue, clustering, tissue
-from heads import axial_of, colin, moved, person, picture, values_of
+from cbir.similarity.likeness import Probe, likeness
+from heads import as_t2, axial_of, colin, moved, person, picture, values_of
 
 
 def names(result):
@@ -35,10 +36,18 @@ def test_wide_ventricles_find_wide_ventricles(index):
     assert names(cbir.search(axial_of(person(9), 45), index))[0] != "wide"
 
 
-def test_the_same_person_is_found_in_another_contrast(index):
-    t1 = axial_of(person(1), 55)
-    inverted = np.where(t1 > 150, 1400 - t1.clip(max=1100), t1)
-    assert names(cbir.search(inverted, index))[0] == "a"
+@pytest.mark.parametrize("number", [35, 45, 55, 62])
+def test_the_same_person_is_found_in_another_contrast(index, number):
+    assert names(cbir.search(axial_of(as_t2(person(1)), number), index))[0] == "a"
+
+
+def test_drift_undoes_an_error_of_the_querys_pose(index):
+    reference = index.archive.reference(index.archive.entries["a", "axial"])
+    rows, pose = reference.rows(60), reference.atlas_pose(60)
+    pose[:, 2] += [0, 4, 4]
+    found = likeness(Probe.of(pose, reference.points(rows), reference.descriptors[rows]), reference)
+    assert abs(found.slice - 60) <= 1
+    assert found.folds > 0.35
 
 
 def test_no_brain_has_no_hits(index):
@@ -180,7 +189,7 @@ def test_region_features_agree_with_a_worked_example():
     found = dict(
         zip(
             tissue.FEATURES,
-            tissue.features(tissue.Tissue(classes, intensity), 0.04)[0],
+            tissue.features(tissue.Tissue(classes, intensity), np.array([0.04]))[0],
             strict=True,
         )
     )

@@ -107,7 +107,7 @@ def fit_stack(
 
 def side_of(grid: Grid, number: int, to_atlas: Floats) -> Hemisphere:
     """Return the hemisphere of a sagittal slice of a placed volume."""
-    middle = grid.position_of(np.linalg.solve(to_atlas, MIDDLE_MM))
+    middle = grid.position_of(MIDDLE_MM, to_atlas)
     return "left" if grid.right_of_mm(middle)[number] < 0 else "right"
 
 

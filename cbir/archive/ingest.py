@@ -9,8 +9,9 @@ from cbir.anatomy.mask import STEP_MM, brain_pixels
 from cbir.anatomy.placing import NO_WHOLE_BRAIN, place
 from cbir.anatomy.refinement import refined
 from cbir.archive import previews
-from cbir.arrays import Array, Floats
+from cbir.arrays import Array, Floats, Grey, Ints
 from cbir.errors import NotAScanError
+from cbir.features.cells import HEAD_SCALE
 from cbir.features.dense import Dense, placer
 from cbir.features.method import Features, Method
 from cbir.geometry import AXES, through
@@ -20,6 +21,7 @@ from cbir.io.voxels import checked
 from cbir.matching.reference import pack_ids
 from cbir.options import Plane
 from cbir.similarity import sketch, tissue, ventricles
+from cbir.similarity.drift import as_if_alone
 from cbir_indexes.segment import Entry
 
 MIN_BRAIN_MM2 = 600  # a slice with less has no level, and no dense descriptors
@@ -118,15 +120,8 @@ class Ingest:
         codes = np.zeros((0, sketch.CODE_WIDTH), np.uint8)
         lists: Array = np.zeros(0, np.int64)
         if is_dense:
-            framed = tissue.of_slices(list(found.values()), [poses[k] for k in found])
-            codes, lists = sketch.of_stack(
-                framed.frames, framed.expected, framed.cover, 1.1 * grid.spacing_mm
-            )
-            names = *tissue.FEATURES, "ventricles_cm2"
-            table = np.full((len(names), len(stack)), np.nan, np.float32)
-            sizes_cm2 = [ventricles.area_cm2(features.descriptors) for features in found.values()]
-            table[:, list(found)] = np.vstack([framed.features.T, sizes_cm2])
-            slices |= dict(zip(names, table, strict=True))
+            codes, lists, columns = _for_search(grid, found, poses)
+            slices |= columns
         entry = Entry(
             vectors=np.concatenate([features.descriptors for features in found.values()]),
             ids=pack_ids(
@@ -140,3 +135,20 @@ class Ingest:
             ],
         )
         return PreparedStack(grid, entry, slices)
+
+
+def _for_search(
+    grid: Grid, found: dict[int, Features], poses: dict[int, Floats]
+) -> tuple[Grey, Ints, dict[str, Array]]:
+    """Return the codes and lists of a stack's sketch, and the features of its slices by name."""
+    framed = tissue.of_slices(
+        list(found.values()), [as_if_alone(poses[k], features) for k, features in found.items()]
+    )
+    codes, lists = sketch.of_stack(
+        framed.frames, framed.expected, framed.cover, HEAD_SCALE * grid.spacing_mm
+    )
+    names = *tissue.FEATURES, "ventricles_cm2"
+    table = np.full((len(names), len(grid)), np.nan, np.float32)
+    sizes_cm2 = [ventricles.area_cm2(features.descriptors) for features in found.values()]
+    table[:, list(found)] = np.vstack([framed.features.T, sizes_cm2])
+    return codes, lists, dict(zip(names, table, strict=True))

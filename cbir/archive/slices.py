@@ -17,7 +17,9 @@ class SliceValues:
 
     def __init__(self, snapshot: Snapshot, to_position: Floats, positions: Floats) -> None:
         names = "ventricles_cm2", *SHARES
-        columns = snapshot.columns(f"SELECT entry, {', '.join(names)} FROM slices")
+        columns = snapshot.columns(
+            f"SELECT entry, {', '.join(names)} FROM slices ORDER BY entry, slice"
+        )
         self._values = {name: np.ma.filled(columns[name], np.nan) for name in names}
         self._starts = np.searchsorted(columns["entry"], np.arange(len(to_position) + 1))
         self._to_position = to_position

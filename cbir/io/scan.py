@@ -111,9 +111,19 @@ class Grid:
         """The 2x2 flip or quarter turn that stands a slice upright."""
         return upright_axes(self.plane).T @ self.axes
 
-    def position_of(self, point: Floats) -> float:
-        """Return the position of the slice, real or not, through a homogeneous RAS point."""
-        return float(self.inverse[2] @ point)
+    def position_of(self, point: Floats, to_space: Floats | None = None) -> float:
+        """Return the position of the slice, real or not, through a homogeneous point.
+
+        The point is in RAS space, or else in the space that the 4x4 `to_space` takes that to.
+        """
+        in_ras = point if to_space is None else np.linalg.solve(to_space, point)
+        return float(self.inverse[2] @ in_ras)
+
+    def nearest(self, position: float) -> tuple[int, float]:
+        """Return the slice that is nearest to a position, and how many millimetres away it is."""
+        gaps = np.abs(self.positions - position)
+        number = int(gaps.argmin())
+        return number, float(gaps[number]) * self.spacing_mm
 
     def right_of_mm(self, position: float) -> Floats:
         """Return how far each sagittal slice lies to the right of a position."""

@@ -102,9 +102,7 @@ class Reference:
         """How far to the right of the middle of the brain each sagittal slice lies."""
         if self.to_atlas is None:
             return self.grid.right_of_mm(self.grid.positions.mean())
-        return self.grid.right_of_mm(
-            self.grid.position_of(np.linalg.solve(self.to_atlas, MIDDLE_MM))
-        )
+        return self.grid.right_of_mm(self.grid.position_of(MIDDLE_MM, self.to_atlas))
 
     def eligible(self, hemisphere: Hemisphere | None) -> Bools:
         """Tell which slices a query of this hemisphere may match. The midline is in both."""

@@ -51,12 +51,9 @@ def rank(
     archive, slices = candidates.archive, {}
     for entry in {*candidates.entries, *marks[0], *marks[1]}:
         grid, to_atlas = archive.grid(entry), archive.scan_of[entry].to_atlas
-        assert to_atlas is not None
-        gaps = np.abs(
-            grid.positions - grid.position_of(np.linalg.solve(to_atlas, [*atlas_point, 1]))
-        )
-        if gaps.min() * grid.spacing_mm < LEVEL_SLACK_MM:
-            slices[entry] = int(gaps.argmin())
+        number, gap_mm = grid.nearest(grid.position_of(np.append(atlas_point, 1), to_atlas))
+        if gap_mm < LEVEL_SLACK_MM:
+            slices[entry] = number
     columns = archive.snapshot.columns(
         f"SELECT entry, {', '.join(FEATURES)} FROM slices "
         "JOIN (SELECT unnest(?::BIGINT[]) AS entry, unnest(?::INTEGER[]) AS slice) "

@@ -9,10 +9,13 @@ import numpy as np
 
 from cbir.arrays import Floats, Grey
 from cbir.features import cells
+from cbir.features.method import Features
+from cbir.geometry import mirrored
 from cbir.similarity.frame import SIDE, Frame
 
 SLAB_MM = 4.0  # the spread, about a frame's plane, of the stated places that count
 STIFFNESS = 5.0  # in square pixels: descriptors that are spread less than this give no slope
+QUERY_SHARE = 0.6  # of the drift, that is left in the pose of a lone slice
 
 _RIDGE = STIFFNESS * np.array([[1, 0, 0], [0, 1, 0], [0, 0, 0]])
 _CENTRED = np.array([[1, 0, -SIDE / 2], [0, 1, -SIDE / 2], [0, 0, 1]])
@@ -32,5 +35,13 @@ def drift(frame: Frame, atlas_points: Floats, descriptors: Grey) -> Floats:
     weights = np.exp(-0.5 * ((actual[2] + moves[2]) / SLAB_MM) ** 2) + 1e-6
     design = _CENTRED @ actual[[0, 1, 3]]
     weighted = design * (weights / weights.sum())
-    fitted: Floats = np.linalg.solve(weighted @ design.T + _RIDGE, weighted @ moves.T).T
-    return fitted @ _CENTRED
+    fitted = np.linalg.solve(weighted @ design.T + _RIDGE, weighted @ moves.T)
+    return np.asarray(fitted.T @ _CENTRED)
+
+
+def as_if_alone(atlas_pose: Floats, features: Features) -> Floats:
+    """Move the pose of a volume's slice to where it would be found as a query."""
+    assert features.placement
+    is_left = features.plane == "sagittal" and atlas_pose[0] @ [*features.points.mean(0), 1] < 0
+    stated = mirrored(features.placement.pose) if is_left else features.placement.pose
+    return atlas_pose + QUERY_SHARE * (stated - atlas_pose)

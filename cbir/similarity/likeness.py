@@ -142,7 +142,7 @@ def likeness(probe: Probe, reference: Reference) -> Likeness | None:
     """Compare a probe with a stack, or return None if the stack does not reach its level."""
     grid = reference.grid
     position, *corners = (reference.atlas_to_position @ probe.landmarks).tolist()
-    if np.abs(grid.positions - position).min() > max(1, BEYOND_MM / grid.spacing_mm):
+    if grid.nearest(position)[1] > max(grid.spacing_mm, BEYOND_MM):
         return None
     slack = 1 + SLACK_MM / grid.spacing_mm
     ends = grid.positions.searchsorted([min(corners) - slack, max(corners) + slack])
@@ -162,7 +162,7 @@ def likeness(probe: Probe, reference: Reference) -> Likeness | None:
     best = int(folds.argmax())
     if folds[best] > OWN_FOLDS:
         position = np.linalg.solve(to_probe, [*probe.centre[:2], best - reach, 1])[2]
-    number, chosen = int(np.abs(grid.positions - position).argmin()), layers == best
+    number, chosen = grid.nearest(position)[0], layers == best
     return Likeness(number, float(folds[best]), first + near[chosen], points.T[chosen])
 
 

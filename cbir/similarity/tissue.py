@@ -85,13 +85,13 @@ def of_slices(slices: Sequence[Features], atlas_poses: Sequence[Floats]) -> Fram
     expected, cover = rendered[:, 0], rendered[:, 1]
     tissue = classify(pictures, expected * (cover > 0.2), frames[0].plane)
     pixel_mm = slices[0].image.pixel_mm
-    pixel_cm2 = (PIXEL_MM / HEAD_SCALE) ** 2 / 100
+    pixel_cm2 = np.full(len(frames), (PIXEL_MM / HEAD_SCALE) ** 2 / 100)
     if pixel_mm is not None:
-        pixel_cm2 = abs(np.linalg.det(frames[0].to_slice)) * pixel_mm.prod() / 100
+        pixel_cm2 = np.abs(np.linalg.det([f.to_slice for f in frames])) * pixel_mm.prod() / 100
     return Framed(frames, expected, cover, tissue.classes, features(tissue, pixel_cm2))
 
 
-def features(tissue: Tissue, pixel_cm2: float) -> Floats:
+def features(tissue: Tissue, pixel_cm2: Floats) -> Floats:
     """Return the (n, len(FEATURES)) region features. A class that is absent has zeros."""
     count, slots = len(tissue.classes), len(CLASSES) + 1
     region = tissue.classes + (np.arange(count, dtype=np.int32) * slots)[:, None, None]
@@ -117,7 +117,7 @@ def features(tissue: Tissue, pixel_cm2: float) -> Floats:
     gaps = (np.subtract.outer(*[np.arange(GREY_LEVELS)] * 2) ** 2).ravel()
     entropy = -(odds * np.log2(odds, out=np.zeros_like(odds), where=odds > 0)).sum(1)
     texture = (odds**2).sum(1), entropy, odds @ gaps, odds @ (1 / (1 + gaps))
-    table = np.column_stack([share, area * pixel_cm2, mean, std, *texture])
+    table = np.column_stack([share, area * pixel_cm2.repeat(slots), mean, std, *texture])
     return table.reshape(count, slots, -1)[:, 1:].reshape(count, -1).astype(np.float32)
 
 
