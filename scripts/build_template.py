@@ -1,4 +1,4 @@
-"""Make the two copies of the atlas that every query reads: its mask, and it at 2 mm."""
+"""Make the two copies of the atlas that are quick to read: its mask, and it at 2 mm."""
 
 import numpy as np
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from cbir.anatomy.mask import HIGHEST_MM, LOWEST_MM, brain_pixels, in_brain
 from cbir.arrays import Bools, Floats, Grey
-from cbir.data import TEMPLATE
+from cbir.data import MEAN_HEAD, TEMPLATE
+from cbir.data.volumes import small_volume
 from cbir.geometry import homogeneous, pixel_size_mm, through, transform, voxel_size_mm
 from cbir.io.scan import Volume
 from cbir.matching.information import climb, interpolate
@@ -15,7 +16,7 @@ from cbir.matching.information import climb, interpolate
 VOXEL_MM = 2.0
 MARGIN_MM = 4  # around the brain: its edge says much of its size
 QUICK, THOROUGH = (18_000, 12), (50_000, 20)  # points and steps, for a volume
-SLICE_POINTS, SLICE_STEPS, SLICE_MARGIN = 1200, 5, 1.05
+SLICE_POINTS, SLICE_STEPS, SLICE_MARGIN = 1200, 3, 1.1
 MAX_CHANGE_MM = 10.0  # on average: further than this, the search has lost its way
 MIN_COVER = 0.4  # of the brain: a thinner slab does not hold twelve parameters
 
@@ -50,16 +51,9 @@ class Fixed:
 
 
 @cache
-def template() -> tuple[Grey, Floats]:
-    """Return the atlas as `coarse` makes it, from a file that is quicker to read."""
-    with np.load(TEMPLATE) as file:
-        return file["voxels"], file["affine"]
-
-
-@cache
 def atlas() -> Fixed:
     """Return the built-in atlas, ready to be registered to."""
-    return Fixed(*template(), np.eye(4))
+    return Fixed(*small_volume(TEMPLATE), np.eye(4))
 
 
 def refined(volume: Volume, to_atlas: Floats) -> Floats:
@@ -69,7 +63,11 @@ def refined(volume: Volume, to_atlas: Floats) -> Floats:
 
 
 def refined_pose(pixels: Grey, atlas_pose: Floats) -> Floats:
-    """Return the pose nearby at which a slice best fits the atlas, or the same one if none does."""
+    """Return the pose nearby at which a slice best fits the mean head, or the same if none does.
+
+    The atlas is sharp everywhere, and would draw a slice to wherever its own landmarks lie. A mean
+    under affines is sharp only where people agree, so it trusts just those edges.
+    """
     points = brain_pixels(atlas_pose, np.array(pixels.shape[::-1], float))
     if points.shape[1] < 100:
         return atlas_pose
@@ -80,7 +78,7 @@ def refined_pose(pixels: Grey, atlas_pose: Floats) -> Floats:
     width = 2 * int(1.5 / pixel_size_mm(atlas_pose).mean()) + 1
     columns, rows = points.astype(np.float32)[:, None]
     values = cv2.remap(cv2.blur(pixels, (width, width)), columns, rows, cv2.INTER_LINEAR)[0]
-    (voxels, affine), points = template(), homogeneous(points.T).T
+    (voxels, affine), points = small_volume(MEAN_HEAD), homogeneous(points.T).T
     found = through(
         affine,
         climb(points, values, voxels, through(np.linalg.inv(affine), atlas_pose), SLICE_STEPS),

@@ -49,7 +49,7 @@ class Features:
 
     @cached_property
     def atlas_pose(self) -> Floats | None:
-        """Halfway from the placement's pose to the nearest that fits the atlas's intensities.
+        """Halfway from the placement's pose to the nearest that fits the mean head's intensities.
 
         The two err about equally and for different reasons, so their mean beats both.
         """

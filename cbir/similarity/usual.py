@@ -1,11 +1,10 @@
 """The tissue of a usual brain. People are compared by how they differ from it."""
 
-from functools import cache
-
 import numpy as np
 
-from cbir.arrays import Floats, Grey
+from cbir.arrays import Floats
 from cbir.data import USUAL
+from cbir.data.volumes import small_volume
 from cbir.geometry import through
 from cbir.matching.information import interpolate
 
@@ -14,14 +13,6 @@ WHITE = 200  # the stored value of white matter
 
 def usual_tissue(atlas_pose: Floats, points: Floats) -> Floats:
     """Return the usual tissue at (3, n) homogeneous pixels of a slice."""
-    voxels, from_atlas = _mean()
-    return (
-        interpolate(voxels, (through(from_atlas, atlas_pose) @ points).astype(np.float32))[0]
-        / WHITE
-    )
-
-
-@cache
-def _mean() -> tuple[Grey, Floats]:
-    with np.load(USUAL) as file:
-        return file["voxels"], np.linalg.inv(file["affine"])
+    voxels, affine = small_volume(USUAL)
+    in_voxels = through(np.linalg.inv(affine), atlas_pose) @ points
+    return interpolate(voxels, in_voxels.astype(np.float32))[0] / WHITE
