@@ -59,7 +59,7 @@ def errors_mm(features, truth: np.ndarray | None) -> tuple[float, float]:
     """Return a reading's error of level, and its mean error of place."""
     if truth is None or plane_of(truth) != features.plane:
         return np.inf, np.inf
-    pose, size, across = features.placement.pose, features.image.size, AXES[features.plane][2]
+    pose, size, across = features.atlas_pose, features.image.size, AXES[features.plane][2]
     centre, true_centre = brain_centre(pose, size), brain_centre(truth, size)
     if centre is None or true_centre is None:
         return np.inf, np.inf
