@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
 from cbir.arrays import Grey
 from cbir.data import ATLAS, COLIN27, ITK_HEAD
 from cbir.drawing import encode
@@ -41,10 +39,7 @@ class Demo:
 def sample(name: str) -> Grey:
     """Return one of `SAMPLES` as a converter would export it: upright, and with no header."""
     path, plane, number = SAMPLES[name]
-    image = read_volume(path).stack(plane).slice(number)
-    assert image.pixel_mm is not None
-    view = View.of(image.pixels).resized(np.asarray(image.pixel_mm)).turned(image.to_upright)
-    return view.pixels
+    return View.upright(read_volume(path).stack(plane).slice(number)).pixels
 
 
 def run(folder: Path, progress: Progress = silent) -> Demo:

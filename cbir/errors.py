@@ -40,14 +40,15 @@ def reading(source: object) -> Iterator[None]:
 
 
 @contextmanager
-def saving(path: Path) -> Iterator[None]:
+def saving(path: Path, *also: type[Exception]) -> Iterator[None]:
     """Make the folder of an output file, and blame that file if it cannot be written."""
+    causes: tuple[type[Exception], ...] = OSError, RuntimeError, ValueError, *also
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield
     except CbirError:
         raise
-    except (OSError, RuntimeError, ValueError) as error:
+    except causes as error:
         raise CbirError(f"{path}: cannot be written: {_cause(error)}") from error
 
 

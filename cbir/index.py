@@ -67,7 +67,7 @@ class Index:
         scans: Scan | Iterable[Scan],
         *,
         planes: Plane | Sequence[Plane] = (),
-        atlas: bool = False,
+        atlas: bool | None = None,
         labels: tuple[PathLike, PathLike] | None = None,
         metadata: PathLike | None = None,
         name: str | None = None,
@@ -81,14 +81,16 @@ class Index:
             scans: Files, folders or zip files to walk, nibabel images or arrays.
             planes: By default, the plane that a thick stack was acquired in, and else axial.
             atlas: Mark the scans as references: `locate` uses them, `search` leaves them out.
+                False takes the mark away.
             labels: An atlas's label image, and the CSV of its numbers and names.
-            metadata: A CSV of patients or scans. It is joined to those already there, too.
+            metadata: A CSV of patients or scans. It describes the patients of `scans`, new or
+                already there; with no `scans`, it describes the whole index.
             name: For a single scan, in place of its file's name.
             frame: The volume to take of each 4-D series.
             cluster: Where to do the work, if not on this machine.
             progress: Draws progress bars.
         """
-        from cbir.archive.adding import Addition, editing
+        from cbir.archive.adding import Addition, AddReport, editing
         from cbir.archive.ingest import Ingest
         from cbir.archive.metadata import Metadata
 
@@ -100,7 +102,13 @@ class Index:
         is_new = not (self.path / POINTER).exists()
         method = self._settings.make() if is_new else self.archive.method
         found = _gather(scans, progress)
-        if (labels or name) and sum(not isinstance(scan, InputError) for scan in found) > 1:
+        errors = [scan for scan in found if isinstance(scan, InputError)]
+        if is_new and errors and len(errors) == len(found):  # a mistyped path leaves no index
+            report = AddReport()
+            for error in errors:
+                report.reject(error)
+            return report
+        if (labels or name) and len(found) - len(errors) > 1:
             raise UsageError("labels and a name are for one scan at a time")
         for scan in found if labels else ():
             if (
@@ -113,7 +121,7 @@ class Index:
         with editing(self.path, method) as editor:
             if is_new:  # another process may have made it meanwhile
                 Settings(method.name, method.preprocess, self._settings.weights).check(self.archive)
-            addition = Addition(atlas or bool(labels), label_map, table, name, frame)
+            addition = Addition(True if labels else atlas, label_map, table, name, frame)
             return editor.add(found, Ingest(method, chosen, frame), addition, cluster, progress)
 
     def remove(self, *names: str) -> None:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Unpack
 
 from cbir import builtin
-from cbir.anatomy.placing import place, placed_slice
 from cbir.archive.archive import Archive
 from cbir.errors import InputError, UsageError
 from cbir.features.dense import Dense, placer
@@ -94,32 +93,23 @@ class Locator:
 
     def locate(self, query: Slice | Volume) -> LocatedStack:
         """Locate a query that has been read."""
-        if isinstance(query, Volume) and self.hints.slice is not None:
-            query = self._hints_for(query).slice_of(query, placer(self.method))
         if isinstance(query, Slice):
             return LocatedStack([self._locate_slice(query)])
-        placed = place(query, placer(self.method), self.hints.convention)
-        volume = placed.volume if placed else query
-        stack = volume.stack(self._hints_for(volume).plane or volume.acquired_plane)
-        if placed and isinstance(self.method, Dense):
-            target = self.target(stack.grid.plane)
-            if target and (found := locate_whole(stack, placed, self.method, target)):
+        indexed = self.archive.scans[self.reference].planes if self.archive else ()
+        opened = self.hints.open(query, placer(self.method), indexed)
+        if self.hints.slice is not None:
+            return self.locate(opened.chosen())
+        if opened.placed and isinstance(self.method, Dense):
+            target = self.target(opened.stack.grid.plane)
+            if target and (found := locate_whole(opened, self.method, target)):
                 return found
-        images = [placed_slice(stack, number, placed) for number in range(len(stack))]
-        if not placed and not volume.oriented:
-            images = [self.hints.fill_in(image.bare(keep_size=volume.sized)) for image in images]
-        return LocatedStack([self._locate_slice(image) for image in images])
+        return LocatedStack([self._locate_slice(opened.slice(k)) for k in range(len(opened.stack))])
 
     def target(self, plane: Plane) -> Target | None:
         """Return the reference's stack in a plane, if it has one."""
         archive = self.archive or builtin.atlas(self.method, plane)
         entry = archive.entries.get((self.reference, plane))
         return None if entry is None else Target(archive, entry)
-
-    def _hints_for(self, volume: Volume) -> Hints:
-        return self.hints.for_planes(
-            self.archive.scans[self.reference].planes if self.archive else (), volume
-        )
 
     def _locate_slice(self, image: Slice) -> Location:
         if self.archive and not image.plane and not isinstance(self.method, Dense):

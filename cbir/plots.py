@@ -13,9 +13,10 @@ from matplotlib.patches import Patch
 
 from cbir import drawing
 from cbir.arrays import Array
-from cbir.errors import saving
+from cbir.errors import UsageError, saving
 from cbir.features.resampling import View
 from cbir.hits import SearchResult
+from cbir.io.names import as_text
 from cbir.io.readers import PathLike
 from cbir.location import Location
 from cbir.similarity.comparison import Comparison
@@ -43,6 +44,8 @@ def plot(results: Plottable | Sequence[Plottable], path: PathLike, *, tissue: bo
     each location.
     """
     given = [results] if isinstance(results, Plottable) else list(results)
+    if not given:
+        raise UsageError("there is nothing to plot")
     chosen = [
         given[i] for i in np.unique(np.linspace(0, len(given) - 1, MAX_ROWS).round().astype(int))
     ]
@@ -58,7 +61,7 @@ def plot(results: Plottable | Sequence[Plottable], path: PathLike, *, tissue: bo
                 _search(part.subplots(_rows(result), HITS_PER_ROW + 1, squeeze=False), result)
             else:
                 _comparison(part.subplots(1, 3), result)
-        figure.savefig(path)
+        figure.savefig(path, format=Path(path).suffix[1:] or "png")
 
 
 def _rows(result: SearchResult) -> int:
@@ -74,7 +77,7 @@ def _show(axes: Axes, picture: Array, title: str, sides: bool = False) -> None:
 
 
 def _short(label: str, number: int | None = None) -> str:
-    name = Path(label).name or label
+    name = as_text(Path(label).name or label)
     name = name if len(name) <= 28 else f"{name[:13]}…{name[-14:]}"
     return name if number is None else f"{name}, slice {number}"
 

@@ -8,12 +8,12 @@ from typing import TypedDict
 import numpy as np
 
 from cbir.anatomy.mask import MIDDLE_MM
-from cbir.anatomy.placing import place, placed_slice
+from cbir.anatomy.placing import Placed, place, side_of
 from cbir.errors import InputError, UsageError
 from cbir.features.dense import Dense
 from cbir.features.method import Features
 from cbir.io.readers import Scan, read
-from cbir.io.scan import Slice, Volume
+from cbir.io.scan import Slice, Stack, Volume
 from cbir.io.voxels import checked
 from cbir.options import (
     CONVENTIONS,
@@ -62,28 +62,16 @@ class Hints:
         if self.pixel_size_mm is not None and not 0 < self.pixel_size_mm < math.inf:
             raise UsageError(f"the pixel size must be above 0 mm, not {self.pixel_size_mm}")
 
-    def for_planes(self, indexed: Collection[Plane], volume: Volume) -> "Hints":
-        """Cut a volume in a plane that is indexed, unless a plane is stated."""
-        if self.plane or not indexed or volume.acquired_plane in indexed or not volume.oriented:
-            return self
-        return replace(self, plane=min(indexed))
-
-    def slice_of(self, volume: Volume, method: Dense, like: Features | None = None) -> Slice:
-        """Return the chosen slice; else that at the level of `like`, or the middle one."""
-        fingerprint, placed = volume.fingerprint, place(volume, method, self.convention)
-        volume = placed.volume if placed else volume
-        stack = volume.stack(self.plane or volume.acquired_plane)
-        number = len(stack) // 2 if self.slice is None else self.slice
-        if placed and self.slice is None:
-            point = MIDDLE_MM
-            if like and like.placement:
-                point = np.append(like.placement.pose @ [*like.points.mean(0), 1], 1)
-                point[0] *= -1 if like.image.hemisphere == "left" else 1
-            number, _ = stack.grid.nearest(stack.grid.position_of(point, placed.to_atlas))
-        image = placed_slice(stack, number, placed)
-        return replace(
-            image, hemisphere=image.hemisphere or self.hemisphere, fingerprint=fingerprint
-        )
+    def open(self, volume: Volume, method: Dense, indexed: Collection[Plane] = ()) -> "QueryStack":
+        """Place a volume, and cut it in the stated plane; else in its own, if that is indexed."""
+        placed = place(volume, method, self.convention)
+        upright = placed.volume if placed else volume
+        plane = self.plane or upright.acquired_plane
+        if not self.plane and upright.oriented and indexed and plane not in indexed:
+            plane = min(indexed)
+        if not placed and volume.origin.files and not volume.oriented:
+            plane = volume.acquired_plane  # loose pictures are cut no other way
+        return QueryStack(upright.stack(plane), placed, self, volume)
 
     def read(self, scan: Scan) -> Slice | Volume:
         """Read a query."""
@@ -106,3 +94,43 @@ class Hints:
         return replace(
             query, plane=query.plane or self.plane, hemisphere=query.hemisphere or self.hemisphere
         )
+
+
+@dataclass(frozen=True, eq=False)
+class QueryStack:
+    """A volume as a query: its `stack` in one plane, where it is `placed`, and it `as_read`."""
+
+    stack: Stack
+    placed: Placed | None
+    hints: Hints
+    as_read: Volume
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether it is only a folder of pictures, which make no one head."""
+        return bool(not self.placed and not self.as_read.oriented and self.as_read.origin.files)
+
+    def slice(self, number: int) -> Slice:
+        """Return a slice, with all that the header, the placing and the hints say of it."""
+        image, volume = self.stack.slice(number), self.stack.volume
+        if self.placed and volume.side_known and image.plane == "sagittal":
+            image = replace(
+                image, hemisphere=side_of(self.stack.grid, number, self.placed.to_atlas)
+            )
+        if not self.placed and not volume.oriented:
+            image = self.hints.fill_in(image.bare(keep_size=volume.sized))
+        if self.is_loose:
+            image = replace(image, origin=replace(image.origin, label=image.origin.files[number]))
+        return replace(image, hemisphere=image.hemisphere or self.hints.hemisphere)
+
+    def chosen(self, like: Features | None = None) -> Slice:
+        """Return the slice that the hints name; else that at the level of `like`, or the middle."""
+        grid, number = self.stack.grid, self.hints.slice
+        if number is None and self.placed:
+            point = MIDDLE_MM
+            if like and like.placement:
+                point = np.append(like.placement.pose @ [*like.points.mean(0), 1], 1)
+                point[0] *= -1 if like.image.hemisphere == "left" else 1
+            number, _ = grid.nearest(grid.position_of(point, self.placed.to_atlas))
+        image = self.slice(len(grid) // 2 if number is None else number)
+        return replace(image, fingerprint=self.as_read.fingerprint)

@@ -2,28 +2,25 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Unpack
 
 import cv2
 import numpy as np
 
-from cbir.anatomy import labels
 from cbir.archive.archive import Archive
 from cbir.arrays import Bools, Floats
-from cbir.errors import InputError
+from cbir.errors import InputError, UsageError
 from cbir.features.dense import Dense, placer
 from cbir.features.method import Features
 from cbir.geometry import AXES, mirrored
 from cbir.hits import Hit, SearchResult
 from cbir.index import IndexLike, open_index
 from cbir.io.readers import Scan, each_scan
-from cbir.io.scan import Slice, Volume
+from cbir.io.scan import Slice
 from cbir.location import NO_BRAIN
 from cbir.matching.confidence import CONFIDENT_ABOVE
-from cbir.options import (
-    Plane,
-    split_options,
-)
+from cbir.options import Plane, split_options
 from cbir.parallel import Workers, each
 from cbir.query import Hints
 from cbir.similarity import by_anatomy, by_counts, by_tissue, tissue
@@ -42,7 +39,11 @@ def search(query: Scan, index: IndexLike, **options: Unpack[SearchOptions]) -> S
 
     >>> [hit.volume for hit in search("slice.png", "archive", where="age > 60")]  # doctest: +SKIP
     """
-    return Searcher.of(index, options)(query)
+    searcher = Searcher.of(index, options)
+    first, *others = searcher.slices(query)
+    if others:
+        raise UsageError(f"{query} holds pictures of no one head: give slice=, or call search_all")
+    return searcher.search(first)
 
 
 def search_all(
@@ -52,8 +53,12 @@ def search_all(
     cluster: Workers | None = None,
     **options: Unpack[SearchOptions],
 ) -> Iterator[SearchResult | InputError]:
-    """Search for many queries in parallel, in order. A bad file yields its error."""
-    return each(Searcher.of(index, options), each_scan(queries), cluster)
+    """Search for many queries in parallel, in order. A bad file yields its error.
+
+    A folder of pictures that make no one head yields a result for each.
+    """
+    found = each(Searcher.of(index, options), each_scan(queries), cluster)
+    return chain.from_iterable([item] if isinstance(item, InputError) else item for item in found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +77,22 @@ class Searcher:
         wishes.check(archive)
         return cls(archive, hints, wishes)
 
-    def __call__(self, query: Scan) -> SearchResult:
+    def __call__(self, query: Scan) -> list[SearchResult]:
         """Read a query, and search for it."""
-        method, planes, image = self.archive.method, self.archive.planes, self.hints.read(query)
-        if isinstance(image, Volume):
-            image = self.hints.for_planes(planes, image).slice_of(image, placer(method))
+        return [self.search(image) for image in self.slices(query)]
+
+    def slices(self, query: Scan) -> list[Slice]:
+        """Return the slice that stands for a query, or every picture of a loose folder."""
+        if isinstance(scan := self.hints.read(query), Slice):
+            return [scan]
+        opened = self.hints.open(scan, placer(self.archive.method), self.archive.planes)
+        if opened.is_loose and self.hints.slice is None:
+            return [opened.slice(number) for number in range(len(opened.stack))]
+        return [opened.chosen()]
+
+    def search(self, image: Slice) -> SearchResult:
+        """Search for one slice."""
+        method, planes = self.archive.method, self.archive.planes
         is_dense = isinstance(method, Dense)
         if not is_dense:
             image = replace(image, plane=image.plane or min(planes, default="axial"))
@@ -114,7 +130,9 @@ class Searcher:
     def _probe(self, atlas_pose: Floats, placed: Features) -> Probe:
         probe = Probe.of(atlas_pose, placed.points, placed.descriptors)
         region = self.wishes.region
-        return probe.within(_region_mask(region, probe.frame, placed.image)) if region else probe
+        if not region:
+            return probe
+        return probe.within(_region_mask(self.archive, region, probe.frame, placed.image))
 
     def _candidates(self, result: SearchResult) -> Candidates:
         assert result.plane
@@ -179,12 +197,12 @@ def _atlas_poses(placed: Features) -> list[Floats]:
     return [mirrored(pose)] if side == "left" else [pose, mirrored(pose)]
 
 
-def _region_mask(region: str, frame: Frame, image: Slice) -> Bools:
+def _region_mask(archive: Archive, region: str, frame: Frame, image: Slice) -> Bools:
     """Return the pixels of a frame in or just around a structure."""
-    chosen, side = labels.built_in().find(region)
+    label_map, chosen, side = archive.region(region)
     if side and not (image.hemisphere if frame.plane == "sagittal" else image.side_known):
         cause = f"does not show which side is {side}: give --convention or --hemisphere"
         raise InputError(image.origin.label, cause)
     pixels = np.arange(SIDE, dtype=float)
-    inside = np.isin(labels.built_in().cut(frame.pose, pixels, pixels), chosen)
+    inside = np.isin(label_map.cut(frame.pose, pixels, pixels), chosen)
     return np.asarray(cv2.dilate(inside.view(np.uint8), np.ones((5, 5), np.uint8)), bool)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from cbir.anatomy.mask import brain_centre
-from cbir.anatomy.placing import Placed, fit_stack, placed_slice, sample, side_of
+from cbir.anatomy.placing import Placed, fit_stack, sample, side_of
 from cbir.anatomy.refinement import refined
 from cbir.arrays import Floats
 from cbir.features.dense import Dense
@@ -14,6 +14,7 @@ from cbir.io.scan import Stack
 from cbir.location import NO_BRAIN, LocatedStack, Location, Target
 from cbir.matching import dense
 from cbir.matching.pose import Fit
+from cbir.query import QueryStack
 
 
 def match_stack(
@@ -37,10 +38,10 @@ def match_stack(
     return fit_stack(stack, points, targets, weights, prior)
 
 
-def locate_whole(
-    stack: Stack, placed: Placed, method: Dense, target: Target
-) -> LocatedStack | None:
+def locate_whole(query: QueryStack, method: Dense, target: Target) -> LocatedStack | None:
     """Let the matches of the whole stack vote for each slice, so that weak slices borrow."""
+    stack, placed = query.stack, query.placed
+    assert placed
     if not (matched := match_stack(stack, placed, method, target)):
         return None
     (fit, to_reference), reference = matched, target.reference
@@ -57,7 +58,7 @@ def locate_whole(
     )
     locations, name = [], target.archive.scan_of[target.entry].name
     for number, (pose, centre) in enumerate(zip(poses, centres, strict=True)):
-        image = placed_slice(stack, number, placed)
+        image = query.slice(number)
         if centre is None:
             locations.append(Location(image, name, reason=NO_BRAIN))
         else:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cbir.anatomy import labels
 from cbir.archive.archive import Archive
 from cbir.errors import UsageError
 from cbir.features.dense import Dense
@@ -80,6 +79,8 @@ class Wishes:
             by_tissue.parse_reduction(self.reduce) or self.distance != Wishes.distance
         ):
             raise UsageError("--distance and --reduce go with --rank tissue")
+        if self.reduce and self.distance == "bhattacharyya":
+            raise UsageError("--reduce does not go with bhattacharyya, which compares four shares")
         if self.rank == "tissue" and self.region:
             raise UsageError(
                 "--region goes with --rank anatomy: tissue features are of whole slices"
@@ -97,4 +98,4 @@ class Wishes:
         if self.where:
             archive.slices_where(self.where)
         if self.region:
-            labels.built_in().find(self.region)
+            archive.region(self.region)

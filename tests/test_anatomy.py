@@ -102,6 +102,10 @@ def test_a_side_is_never_guessed(tmp_path):
     found.save_labels(tmp_path / "labels.nii", tmp_path / "names.csv")
     assert not found.side_known
     assert "left" not in (tmp_path / "names.csv").read_text()
+    found.save_resampled(tmp_path / "resampled.nii")
+    assert not cbir.read(tmp_path / "resampled.nii").side_known
+    with pytest.raises(cbir.InputError, match="no side"):
+        cbir.Index(tmp_path / "index").add(colin(), labels=(tmp_path / "resampled.nii", "no.csv"))
 
 
 def test_a_users_own_atlas_and_labels(scans, tmp_path):
@@ -120,6 +124,8 @@ def test_a_users_own_atlas_and_labels(scans, tmp_path):
     }
     (found,) = cbir.select_in(index, "spot")
     assert (found.slices[0], found.slices[-1]) == pytest.approx((40, 45), abs=1)
+    assert cbir.search(picture(level_mm=14), index, region="spot")[0].volume == "a"
+    assert 40 in cbir.select_in(index, "thalamus")[0].slices
 
 
 def test_register_finds_a_motion_with_no_starting_guess(upright):

@@ -24,7 +24,8 @@ def test_a_rerun_reads_only_files_that_have_changed(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(Ingest, "__call__")
         assert index.add(path).already_there == ["head"]
-    assert len(index.add(save(colin().slicer[:, :, 1::4], path)).added) == 1
+    report = index.add(save(colin().slicer[:, :, 1::4], path))
+    assert "has changed since it was indexed as head" in report.notes[0]
     assert len(index.scans) == 2
 
 
@@ -114,73 +115,6 @@ def test_an_index_is_queried_with_its_own_weights(index, monkeypatch, tmp_path):
         cbir.locate(picture(), index, weights=shutil.copy(__file__, tmp_path))
 
 
-def test_names_and_birth_dates_are_left_out_with_a_message(scratch_index, tmp_path):
-    (tmp_path / "t.csv").write_text(
-        "file,patient,First name,Geburtsdatum,scanner_name\nitk,Alonso Quixote,Alonso,1947,GE"
-        "\nlost,x,y,1,z"
-    )
-    notes = scratch_index.add([], metadata=tmp_path / "t.csv").notes
-    assert "1 of 2 rows" in notes[0]
-    assert notes[1].endswith("first_name, geburtsdatum")
-    scan = scratch_index.archive.scan("itk")
-    assert scan.metadata == {"scanner_name": "GE"}
-    assert scan.patient.startswith("patient-")
-    assert scratch_index.archive.scan("a").metadata == {"age": "34", "diagnosis": "healthy"}
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "\ufeffPATIENT;Weight (kg)\r\n007;71,5\r\n;\r\n\r\n",
-        "Our cohort\n\npatient\tweight_kg\t\n007\t71.5\t\n",
-        'sep=,\n"Patient", "weight kg"\n"007", 71.5',
-    ],
-)
-def test_a_table_as_a_spreadsheet_saves_it(scratch_index, tmp_path, content):
-    (tmp_path / "t.csv").write_bytes(content.encode())
-    scratch_index.add([], metadata=tmp_path / "t.csv")
-    assert [
-        (hit.patient, hit.metadata["weight_kg"])
-        for hit in cbir.search(picture(), scratch_index, where="weight_kg > 71")
-    ] == [("007", "71.5")]
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"age\n5", "no column named"),
-        (b"file,site\na,K\xf6ln", "UTF-8"),
-    ],
-)
-def test_a_bad_table_changes_nothing(scratch_index, tmp_path, content, cause):
-    (tmp_path / "t.csv").write_bytes(content)
-    with pytest.raises(cbir.InputError, match=cause):
-        scratch_index.add([], metadata=tmp_path / "t.csv")
-    assert scratch_index.archive.scan("a").metadata["age"] == "34"
-
-
-def test_a_column_that_only_sounds_like_a_file_is_metadata(scratch_index, tmp_path):
-    (tmp_path / "t.csv").write_text("Name,patient,scan\nSancho Panza,p2,baseline\n")
-    scratch_index.add([], metadata=tmp_path / "t.csv")
-    assert scratch_index.archive.scan("b").metadata == {
-        "age": "71",
-        "diagnosis": "<b>MS</b>",
-        "scan": "baseline",
-    }
-
-
-def test_a_later_scan_joins_the_patient_that_a_table_renamed(tmp_path):
-    paths = [
-        save(colin().slicer[:, :, n::5], tmp_path / f"sub-01/anat/sub-01_run-{n}_T1w.nii")
-        for n in (1, 2)
-    ]
-    (tmp_path / "t.csv").write_text("file,patient\nsub-01_run-1_T1w,S7\n")
-    index = cbir.Index(tmp_path / "index")
-    index.add(paths[0], metadata=tmp_path / "t.csv")
-    index.add(paths[1])
-    assert [scan.patient for scan in index.scans] == ["S7", "S7"]
-
-
 def test_a_plane_added_from_a_copy_with_another_header_is_placed_rightly(tmp_path):
     shifted = colin().affine.copy()
     shifted[1, 3] += 40
@@ -196,27 +130,28 @@ def test_bad_weights_make_no_index(tmp_path):
     assert not (tmp_path / "index").exists()
 
 
-def test_rows_that_conflict_are_reported_and_cost_no_scan(scans, tmp_path):
-    (tmp_path / "t.csv").write_text("subject,age\na,5\na,6\n")
-    report = cbir.Index(tmp_path / "index").add(scans / "a.nii.gz", metadata=tmp_path / "t.csv")
-    assert "lines 2 and 3" in report.failed[0].cause
-    assert [scan.metadata for scan in cbir.Index(tmp_path / "index").scans] == [{}]
+def test_a_plane_is_not_added_from_a_copy_whose_slices_run_the_other_way(scratch_index):
+    mirrored = person(1).as_reoriented([[0, -1], [1, 1], [2, 1]])
+    report = scratch_index.add(mirrored, planes="sagittal")
+    assert "add further planes from" in report.skipped[0].cause
+    assert list(scratch_index.scans[0].planes) == ["axial"]
 
 
-@pytest.mark.parametrize("name", ["SMITH_JOHN", "Smith", "J. Smith", "Smith^John 2", "王伟"])
-def test_a_name_given_as_an_id_is_hashed(scratch_index, tmp_path, name):
-    (tmp_path / "t.csv").write_text(
-        f"file,patient,Medical Record No,PatientDOB\na,{name},1,2", "utf-8"
-    )
-    scratch_index.add([], metadata=tmp_path / "t.csv")
-    assert scratch_index.scans[0].patient.startswith("patient-")
-    assert set(scratch_index.scans[0].metadata) == {"age", "diagnosis"}
+def test_adding_a_moved_archive_again_mends_its_paths(tmp_path):
+    index = cbir.Index(tmp_path / "index")
+    index.add(save(colin().slicer[:, :, ::4], tmp_path / "old/head.nii"))
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert index.add(tmp_path / "new").already_there == ["head"]
+    assert cbir.search(picture(), index)[0].file == str(tmp_path / "new/head.nii")
 
 
-def test_of_several_id_columns_one_names_the_patient_and_row_numbers_name_none(
-    scratch_index, tmp_path
-):
-    (tmp_path / "t.csv").write_text("id,subject,patient_id,site\np3,p2,H4711,north\n")
-    for _ in range(2):
-        scratch_index.add([], metadata=tmp_path / "t.csv")
-        assert [s.patient for s in scratch_index.scans if "site" in s.metadata] == ["p2", "p2"]
+def test_the_mark_of_an_atlas_can_be_taken_away(scratch_index):
+    scratch_index.add(colin())
+    assert scratch_index.archive.scan("colin").is_atlas
+    scratch_index.add(colin(), atlas=False)
+    assert cbir.search(picture(), scratch_index)[0].volume == "colin"
+
+
+def test_a_mistyped_path_leaves_no_index(tmp_path):
+    assert "does not exist" in cbir.Index(tmp_path / "index").add(tmp_path / "no").failed[0].cause
+    assert not (tmp_path / "index").exists()

@@ -101,8 +101,8 @@ def test_plots(words, png, index, scans, tmp_path):
 )
 def test_a_mistake_gets_one_line(words, status, message, png, index):
     done = run(*(word.format(png=png, index=index.path) for word in words))
-    assert (done.returncode, len(done.stderr.splitlines()[-1:])) == (status, 1)
-    assert message in done.stderr
+    assert (done.returncode, done.stderr.count("error: ")) == (status, 1)
+    assert message in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
 
 

@@ -5,7 +5,8 @@ import pytest
 
 import cbir
 from cbir.evaluation import independent
-from cbir.evaluation.localisation import Localisation
+from cbir.evaluation.localisation import Localisation, read_expected
+from cbir.io.names import Directory
 from heads import colin, lines, mean_gap_mm, moved, person, run, save, values_of
 
 
@@ -156,3 +157,13 @@ def test_the_command_does_not_query_a_mere_reference(manifest, tmp_path):
     rows = lines(*options, "--limit", 1, "--step", 30, "--reference", "atlas", "--reference", "h4")
     assert {row["patients"] for row in rows if row["table"] == "localisation"} == {1}
     assert run(*options, "--reference", "nobody").returncode == 2
+
+
+def test_expected_slices_of_files_with_one_name_stay_apart(tmp_path):
+    (tmp_path / "t.csv").write_text("file,slice,expected\nann/T1.nii,5,50\nbob/T1.nii,5,60")
+    scans = Directory({"T1": "/data/ann/T1.nii", "T1-2": "/data/bob/T1.nii"})
+    expected = {("T1", "", ""): {5: 50}, ("T1-2", "", ""): {5: 60}}
+    assert read_expected(tmp_path / "t.csv", scans) == expected
+    (tmp_path / "t.csv").write_text("file,slice,expected\nT1.nii,5,50")
+    with pytest.raises(cbir.InputError, match="more of its path"):
+        read_expected(tmp_path / "t.csv", scans)

@@ -1,6 +1,7 @@
 """Files as users really save them give the clean file's answer, as queries and in an index."""
 
 import gzip
+import os
 import struct
 import zlib
 from pathlib import Path
@@ -217,13 +218,17 @@ def test_a_folder_of_pictures_is_a_stack_in_natural_order(tmp_path):
     assert not index.scans[0].side_known
 
 
-def test_a_folder_of_unrelated_pictures_is_located_one_by_one(tmp_path):
+def test_a_folder_of_unrelated_pictures_is_located_one_by_one(index, tmp_path):
     levels = [30, -20, 50, 0, -35, 20]
     for number, level in enumerate(levels):
         save(picture(level_mm=level), tmp_path / f"{number}.png")
     found = cbir.locate_stack(tmp_path)
     assert found.to_reference is None
     assert [location.level_mm for location in found.locations] == pytest.approx(levels, abs=6)
+    assert cbir.locate(tmp_path, slice=2).level_mm == found.locations[2].level_mm
+    results = list(cbir.search_all([tmp_path], index))
+    assert [Path(result.query).name for result in results] == [f"{n}.png" for n in range(6)]
+    assert [result.level_mm for result in results] == pytest.approx(levels, abs=6)
 
 
 def test_a_bids_tree(tmp_path):
@@ -293,6 +298,7 @@ def test_bad_files_get_a_line_each_and_the_batch_goes_on(png, tmp_path):
         ("sub-MS-002_T1w.nii", "sub-MS-002"),
         ("sub-OAS_001_T1w.nii", "sub-OAS_001"),
         ("sub-OAS_001/anat/T1.nii", "sub-OAS_001"),
+        ("sub-01/anat/sub-01_T1w_brain.nii.gz", "sub-01"),
         ("sub-study/p1/T1.nii", None),
     ],
 )
@@ -315,3 +321,12 @@ def test_the_convention_settles_the_side_of_a_folder_of_pictures(tmp_path):
     )
     assert usual.side_known
     assert usual.pose[0, 0] < 0 < other.pose[0, 0]
+
+
+def test_a_name_that_is_not_utf_8_stops_nothing(tmp_path):
+    path = save(colin().slicer[:, :, ::5], tmp_path / os.fsdecode(b"sub-Ren\xe9_T1w.nii"))
+    index = cbir.Index(tmp_path / "index")
+    assert index.add(path).added == ["sub-Ren\\xe9_T1w"]
+    assert cbir.search(path, index, own_patient=True, where=f"volume != {path.name}").hits
+    cbir.plot(cbir.locate(path, slice=9), tmp_path / "plot")
+    assert cv2.imread(str(tmp_path / "plot")).shape == (370, 1300, 3)

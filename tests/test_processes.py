@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -93,16 +92,13 @@ def test_killed_at_each_change_a_remove_is_all_or_nothing(thin, tmp_path):
 def test_out_of_disk_keeps_the_last_commit(thin, whole, tmp_path, room):
     cbir.Index(tmp_path).add(thin / "s0.nii")
     files = set(tmp_path.iterdir())
-    done = run(
-        "index",
-        "add",
-        tmp_path,
-        thin,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
-    )
+    limited = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room})); "
+    program = limited + "from cbir_cli.main import main; main()"
+    command = [sys.executable, "-c", program, "index", "add", tmp_path, thin / "s1.nii"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1
     assert len(done.stderr.splitlines()) == 1
-    assert "cannot be written" in done.stderr
+    assert f"{tmp_path}: cannot be written" in done.stderr
     assert set(tmp_path.iterdir()) == files
     cbir.Index(tmp_path).add(thin)
     assert contents(tmp_path) == whole
@@ -130,6 +126,14 @@ print(len(multiprocessing.active_children()), threading.active_count(), file=sys
 """
     done = subprocess.run([sys.executable, "-c", program, png], capture_output=True, text=True)
     assert (len(done.stdout.splitlines()), done.stderr) == (8, "0 1\n")
+
+
+def test_an_index_is_written_after_simpleitk_is_imported(thin, tmp_path):
+    work = (
+        f"import faiss, SimpleITK; index.add([{str(thin / 's0.nii')!r}, {str(thin / 's1.nii')!r}])"
+    )
+    assert not doom(tmp_path, 0, work + "; index.remove('s0')")
+    assert list(contents(tmp_path)) == ["s1"]
 
 
 def test_a_second_writer_is_told_who_holds_the_lock(scratch_index):
@@ -175,14 +179,15 @@ def cluster(tmp_path):
 
 def test_a_cluster_that_loses_a_worker_gives_the_local_result(cluster, thin, whole, png, tmp_path):
     (address, client), folder = cluster, tmp_path / "index"
-    pids = client.run(os.getpid)
+    doomed, pid = client.run(os.getpid).popitem()
+    os.kill(pid, signal.SIGSTOP)  # so that it still holds work when it is killed
     with subprocess.Popen(
         [*CBIR, "index", "add", folder, thin.name, "--scheduler", address], cwd=thin.parent
     ) as adding:
-        while not (busy := [w for w, keys in client.processing().items() if len(keys) > 1]):
+        while not client.processing()[doomed]:
             assert adding.poll() is None
             time.sleep(0.02)
-        os.kill(pids[busy[0]], signal.SIGKILL)
+        os.kill(pid, signal.SIGKILL)
     assert adding.returncode == 0
     assert contents(folder) == whole
     for command in (("search", png, thin / "s3.nii", "--index", folder), ("locate", png)):

@@ -155,14 +155,15 @@ def test_reranking_orders_by_the_measure(index, measure):
 
 def test_the_shortlist_finds_what_exhaustive_voting_does(index, monkeypatch):
     monkeypatch.setattr(by_anatomy, "SHORTLIST_LEAST", 0)
+    monkeypatch.setattr(by_anatomy, "SHORTLIST_PER_HIT", 1)
     for seed, ventricles in ((1, 0), (3, 0.55)):
         query = axial_of(person(seed, ventricles), 50)
         short, full = (cbir.search(query, index, top=1, exhaustive=e)[0] for e in (False, True))
         assert short.to_dict() == full.to_dict()
-    assert names(cbir.search(query, index, top=1, where="age < 75")) != ["wide"]
+    assert cbir.search(query, index, top=1, where="age < 75")[0].volume in ("a", "b", "b2")
 
 
-def test_hits_are_drawn_after_their_scans_have_moved(scans, tmp_path):
+def test_hits_keep_their_pictures_after_their_scans_have_moved(scans, tmp_path):
     cbir.Index(tmp_path / "index").add(shutil.copy(scans / "a.nii.gz", tmp_path))
     (tmp_path / "a.nii.gz").unlink()
     hit = cbir.search(picture(), tmp_path / "index")[0]

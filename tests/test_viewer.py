@@ -79,7 +79,8 @@ def test_no_file_is_read_by_a_path_from_the_client(png):
         f"NRRD0004\ntype: uchar\ndimension: 2\nsizes: 50 50\nencoding: raw\ndata file: {png}\n\n"
     )
     for name in ("x.nrrd", "x.nhdr"):
-        assert client.post(f"/api/locate?name={name}", content=header).status_code == 400
+        error = client.post(f"/api/locate?name={name}", content=header).json()["error"]
+        assert "another file" in error or "is not DICOM" in error
 
 
 def test_uploads_are_limited_whether_or_not_they_state_their_size(monkeypatch):

@@ -21,6 +21,7 @@ STEP_MM = 2.5
 MIN_AREA_MM2 = 20
 MAX_POINTS = 20_000
 NAME_COLUMNS = ("name", "label_name", "region", "region_name", "structure", "label")
+PARTS = dict.fromkeys(("pons", "medulla", "midbrain"), "brainstem") | {"vermis": "cerebellum"}
 _SIDE_WORD = re.compile(r"\b(left|lh|l|right|rh|r)\b", re.IGNORECASE)
 
 
@@ -64,7 +65,10 @@ class LabelMap:
         from cbir.io import nifti
 
         with reading(image):
-            values, affine = nifti.arrays(nifti.load(image), str(image))
+            loaded = nifti.load(image)
+            values, affine = nifti.arrays(loaded, str(image))
+            if not nifti.geometry(loaded)[1]:
+                raise InputError(image, "has no sure orientation, so its labels have no side")
         numbers, voxels = np.unique(
             np.append(0, np.nan_to_num(values).clip(0)), return_inverse=True
         )
@@ -145,6 +149,8 @@ class LabelMap:
         labels = [i for i, own in enumerate(titles) if wanted in own] or [
             i for i, own in enumerate(titles) if any(wanted <= words for words in own)
         ]
+        if not labels and (whole := PARTS.get(name.casefold())):
+            raise UsageError(f"the label map has no {name.lower()} apart: it is in the {whole}")
         if not wanted or not labels:
             known = {title.lower() for s in self.structures for title in (s.name, *s.groups)}
             raise unknown_name("the label map has no region", name.lower(), known)

@@ -19,7 +19,7 @@ from cbir.geometry import (
     transform,
     voxel_size_mm,
 )
-from cbir.io.scan import Grid, Slice, Stack, Volume
+from cbir.io.scan import Grid, Stack, Volume
 from cbir.io.voxels import checked
 from cbir.matching.pose import Fit, fit_affine, sides
 from cbir.options import Convention, Hemisphere
@@ -109,14 +109,6 @@ def side_of(grid: Grid, number: int, to_atlas: Floats) -> Hemisphere:
     """Return the hemisphere of a sagittal slice of a placed volume."""
     middle = grid.position_of(MIDDLE_MM, to_atlas)
     return "left" if grid.right_of_mm(middle)[number] < 0 else "right"
-
-
-def placed_slice(stack: Stack, number: int, placed: Placed | None) -> Slice:
-    """Return a slice with its hemisphere, if the header and the stack's place settle that."""
-    image = stack.slice(number)
-    if placed and stack.volume.side_known and stack.grid.plane == "sagittal":
-        return replace(image, hemisphere=side_of(stack.grid, number, placed.to_atlas))
-    return image
 
 
 def _expected_samples(placed: Placed) -> float:

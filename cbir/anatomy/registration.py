@@ -1,6 +1,6 @@
 """Registering a scan to the atlas or to another scan, and writing the result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +54,16 @@ class Registration:
             itk.to_transform(np.linalg.inv(self.to_reference)).WriteTransform(str(path))
 
     def save_resampled(self, path: PathLike) -> None:
-        """Write the scan, in its own units, on the reference's voxels."""
+        """Write the scan, in its own units, on the reference's voxels.
+
+        If the side is unknown, the file states no orientation, so that no reader takes it as known.
+        """
         scan, onto = (
             self.scan.evenly_spaced(),
             (self.reference or read_volume(ATLAS)).evenly_spaced(),
         )
         values = np.nan_to_num(scan.values, posinf=0, neginf=0).astype(np.float32)
+        onto = replace(onto, oriented=onto.oriented and self.side_known)
         _save(Path(path), values, self.to_reference @ scan.affine, onto, order=1)
 
     def save_labels(self, path: PathLike, names: PathLike) -> None:

@@ -14,15 +14,15 @@ from cbir.anatomy import labels
 from cbir.anatomy.placing import place, place_or_refuse
 from cbir.anatomy.refinement import refined
 from cbir.archive.archive import Archive
-from cbir.arrays import Floats, Grey
-from cbir.errors import InputError, UsageError, saving
+from cbir.arrays import Floats
+from cbir.errors import InputError, saving
 from cbir.features.dense import placer, shipped
 from cbir.features.resampling import View
 from cbir.geometry import transform, voxel_size_mm
 from cbir.index import IndexLike, open_index
 from cbir.io import walk
 from cbir.io.readers import PathLike, Scan, read_volume
-from cbir.io.scan import Grid
+from cbir.io.scan import Grid, Stack
 from cbir.io.source import Source
 from cbir.options import PLANES, Plane, check_choice
 
@@ -39,7 +39,7 @@ class Selection:
     slices: list[int]
     confident: bool
     grid: Grid = field(repr=False)
-    _load: Callable[[], Grey] = field(repr=False)
+    _load: Callable[[], Stack] = field(repr=False)
 
     @property
     def plane(self) -> Plane:
@@ -48,14 +48,9 @@ class Selection:
 
     def export(self, folder: PathLike) -> list[Path]:
         """Write each slice as an upright PNG with square pixels, and return the paths."""
-        pixels, paths = self._load(), []
-        size_mm = voxel_size_mm(self.grid.affine)[:2]
+        stack, paths = self._load(), []
         for number in self.slices:
-            view = (
-                View.of(np.ascontiguousarray(pixels[number]))
-                .resized(size_mm / size_mm.min())
-                .turned(self.grid.to_upright)
-            )
+            view = View.upright(stack.slice(number), voxel_size_mm(self.grid.affine)[:2].min())
             paths.append(Path(folder, f"{self.plane}_{number:03}.png"))
             with saving(paths[-1]):
                 paths[-1].write_bytes(cv2.imencode(".png", view.pixels)[1].tobytes())
@@ -93,7 +88,7 @@ def select(
         slices,
         placed.confident,
         stack.grid,
-        lambda: stack.pixels,
+        lambda: stack,
     )
 
 
@@ -107,12 +102,14 @@ def select_in(
 ) -> list[Selection | InputError]:
     """Return the slices through a region for every scan of an index, without reading the scans.
 
-    The region is one of the labels of `reference`, of the index's one labelled atlas, or else of
-    the built-in atlas. A scan for which there is no answer has an error in its place.
+    The region is one of the labels of `reference`, by default of the first labelled atlas
+    that has it, or else of the built-in one. A scan for which there is no answer has an error in
+    its place.
     """
     check_choice("plane", plane, PLANES)
     archive = open_index(index).archive
-    points, side = _region_in_atlas(archive, region, reference)
+    label_map, chosen, side = archive.region(region, reference)
+    points = label_map.points(chosen)
     allowed = set(archive.slices_where(where)["entry"].tolist()) if where else archive.scan_of
     found: list[Selection | InputError] = []
     for (name, own_plane), entry in archive.entries.items():
@@ -148,25 +145,7 @@ def slices_through(atlas_points: Floats, grid: Grid, to_atlas: Floats) -> list[i
     return numbers
 
 
-def _region_in_atlas(
-    archive: Archive, region: str, reference: str | None
-) -> tuple[Floats, str | None]:
-    labelled = [name for (name,) in archive.snapshot.rows("SELECT volume FROM labels")]
-    if reference and archive.scan(reference).name not in labelled:
-        raise UsageError(f"{reference} has no labels: add it with --labels")
-    if not reference and len(labelled) > 1:
-        raise UsageError(
-            f"name the atlas whose labels to use with --reference: {', '.join(labelled)}"
-        )
-    name = reference or next(iter(labelled), None)
-    label_map = (name and archive.label_map(name)) or labels.built_in()
-    chosen, side = label_map.find(region)
-    to_atlas = archive.scans[name].to_atlas if name else None
-    points = label_map.points(chosen)
-    return points if to_atlas is None else transform(to_atlas[:3], points), side
-
-
-def _reread(archive: Archive, entry: int) -> Grey:
+def _reread(archive: Archive, entry: int) -> Stack:
     """Read a stack from its source again, if that is still the scan that was indexed."""
     scan, grid = archive.scan_of[entry], archive.grid(entry)
     fingerprint, frame = archive.snapshot.rows(
@@ -179,7 +158,7 @@ def _reread(archive: Archive, entry: int) -> Grey:
                 and (volume := read_volume(source, frame)).fingerprint == fingerprint
             ):
                 placed = None if scan.side_known else place(volume, placer(archive.method))
-                return (placed.volume if placed else volume).stack(grid.plane).pixels
+                return (placed.volume if placed else volume).stack(grid.plane)
     raise InputError(scan.source, f"no longer holds the scan that was indexed as {scan.name}")
 
 

@@ -1,25 +1,26 @@
 """One commit of an index, in the terms of MRI."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cbir.anatomy.labels import LabelMap
+from cbir.anatomy.labels import LabelMap, built_in
 from cbir.archive import previews
 from cbir.archive.identity import hashed
 from cbir.archive.slices import SliceValues
 from cbir.archive.where import compile_where
 from cbir.arrays import Array, Bools, Floats
+from cbir.errors import UsageError
 from cbir.features.method import Method
 from cbir.features.registry import method_class
 from cbir.features.resampling import View
 from cbir.io.scan import Grid, Origin
 from cbir.matching.reference import Reference
-from cbir.options import Plane, unknown_name
+from cbir.options import Hemisphere, Plane, unknown_name
 from cbir_indexes.errors import damaged
 from cbir_indexes.snapshot import Snapshot
 
@@ -75,6 +76,7 @@ class Archive:
         self.reference = lru_cache(4096)(self._reference)
         self.searchable = lru_cache(3)(self._searchable)
         self.label_map = lru_cache(4)(self._label_map)
+        self.region = lru_cache(8)(self._region)
         self.slices_where = lru_cache(8)(self._slices_where)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -173,6 +175,27 @@ class Archive:
     def _label_map(self, volume: str) -> LabelMap | None:
         rows = self.snapshot.rows("SELECT content FROM labels WHERE volume = ?", [volume])
         return LabelMap.decode(rows[0][0]) if rows else None
+
+    def _region(
+        self, name: str, reference: str | None = None
+    ) -> tuple[LabelMap, list[int], Hemisphere | None]:
+        """Return the first label map that has a region, in atlas space, and what `find` says."""
+        volumes = [row[0] for row in self.snapshot.rows("SELECT volume FROM labels ORDER BY rowid")]
+        if reference and self.scan(reference).name not in volumes:
+            raise UsageError(f"{reference} has no labels: add it with --labels")
+        maps = [
+            replace(own, affine=to_atlas @ own.affine)
+            for volume in ([reference] if reference else volumes)
+            if (own := self.label_map(volume))
+            and (to_atlas := self.scans[volume].to_atlas) is not None
+        ]
+        errors = []
+        for label_map in maps if reference and maps else [*maps, built_in()]:
+            try:
+                return label_map, *label_map.find(name)
+            except UsageError as error:
+                errors.append(error)
+        raise errors[0]
 
     def _slices_where(self, where: str) -> dict[str, Array]:
         """Return the entry, number and level of each slice that meets a condition, in order."""

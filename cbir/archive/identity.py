@@ -1,12 +1,10 @@
 """What an index, or any output, shows in place of a patient's id or name."""
 
 import hashlib
-import re
+from collections.abc import Mapping
 
-# Two words, whatever else there is; or no digit, and parts, a capital or letters beyond ASCII.
-_LIKE_A_NAME = re.compile(
-    r"[^\W\d_]{2,}\.?[\s^,]+[^\W\d_]|^(?=\D*$).*([\s^,._]|[A-Z][a-z]{2}|[^\0-~])"
-)
+from cbir.archive.privacy import is_personal_id
+from cbir.io.names import as_text
 
 
 def hashed(identity: str, salt: str) -> str:
@@ -18,14 +16,16 @@ def hashed(identity: str, salt: str) -> str:
 def patient_label(identity: str, salt: str) -> str:
     """Return a BIDS subject as it is, and a pseudonym for any other identity."""
     if identity.startswith("bids:"):
-        return identity.rpartition(":")[2]
+        return as_text(identity.rpartition(":")[2])
     return f"patient-{hashed(identity, salt)[:10]}"
 
 
-def without_name(patient: str, salt: str) -> str:
-    """Return a table's patient id as it is, or a pseudonym if it looks like a person's name."""
-    return (
-        patient_label(f"name:{patient.casefold()}", salt)
-        if _LIKE_A_NAME.search(patient)
-        else patient
-    )
+def table_patient(patient: str, salt: str, by_identity: Mapping[str | None, str]) -> str:
+    """Return the label of a patient whom a table names.
+
+    It is the one that `by_identity` has for that DICOM id; or a pseudonym, if the id looks like a
+    name or a date; or else the id itself.
+    """
+    if known := by_identity.get(hashed(f"dicom:{patient}", salt)):
+        return known
+    return patient_label(f"name:{patient.casefold()}", salt) if is_personal_id(patient) else patient

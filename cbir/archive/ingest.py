@@ -15,6 +15,7 @@ from cbir.features.cells import HEAD_SCALE
 from cbir.features.dense import Dense, placer
 from cbir.features.method import Features, Method
 from cbir.geometry import AXES, through
+from cbir.io.names import absolute
 from cbir.io.readers import Scan, read_volume
 from cbir.io.scan import Grid, Origin, Stack
 from cbir.io.voxels import checked
@@ -49,6 +50,12 @@ class Prepared:
     to_atlas: Floats | None = None
     placed_confidently: bool = False
     stacks: list[PreparedStack] = field(default_factory=list)
+
+    @property
+    def source(self) -> str:
+        """Its path as an index stores it, or what kind of object it was."""
+        label = self.origin.label
+        return label if label.startswith("<") else absolute(label)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from difflib import get_close_matches
 from typing import NoReturn
 
 from cbir.errors import UsageError
+from cbir.io.names import as_text
 from cbir.io.tables import column_name
 from cbir.similarity.tissue import FEATURES
 
@@ -35,7 +36,7 @@ def compile_where(text: str, metadata_columns: Collection[str]) -> tuple[str, li
     """Return SQL over `slices`, `stacks` and `volumes` joined, and its parameters."""
     if len(text) > MAX_LENGTH:
         raise UsageError(f"--where is longer than the limit of {MAX_LENGTH} characters")
-    parser = _Parser(text, metadata_columns)
+    parser = _Parser(as_text(text), metadata_columns)
     sql = parser.condition(0)
     if parser.tokens:
         parser.fail("'and' or 'or'")
@@ -92,7 +93,8 @@ class _Parser:
         return self.comparison(column, OPERATORS[self.tokens.pop()], [self.word("a value")])
 
     def comparison(self, column: str, operator: str, words: list[str]) -> str:
-        is_numeric = column not in TEXT_COLUMNS and all(map(_NUMBER.fullmatch, words))
+        is_text = column in TEXT_COLUMNS and column not in self.metadata_columns
+        is_numeric = not is_text and all(map(_NUMBER.fullmatch, words))
         texts = [word[1:-1] if word[0] in "'\"" else word for word in words]
         values = [float(text) if is_numeric else text.lower() for text in texts]
         test = f"{operator} ANY (SELECT unnest(?))"

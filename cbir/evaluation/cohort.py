@@ -8,17 +8,18 @@ import numpy as np
 
 from cbir.anatomy.mask import STEP_MM, brain_pixels
 from cbir.anatomy.placing import place_or_refuse
-from cbir.archive.identity import hashed, patient_label, without_name
-from cbir.archive.metadata import PATIENT_COLUMNS, Metadata
+from cbir.archive.identity import hashed, patient_label, table_patient
+from cbir.archive.metadata import PATIENT_COLUMNS, Joined, Known, Metadata
 from cbir.arrays import Floats
 from cbir.errors import InputError
 from cbir.features.dense import shipped
 from cbir.geometry import through, voxel_size_mm
 from cbir.io import walk
 from cbir.io.manifest import matrix_of
+from cbir.io.names import Directory, absolute, as_text, unused_name
 from cbir.io.readers import read_volume
 from cbir.io.scan import THICK_MM, Stack, Volume
-from cbir.io.source import Source, kind_of, without_extensions
+from cbir.io.source import Source, kind_of
 from cbir.io.tables import Row, read_table
 from cbir.io.voxels import checked
 from cbir.options import Plane
@@ -38,6 +39,7 @@ class Member:
     fingerprint: str = ""
     identity: str | None = field(default=None, repr=False)
     is_queried: bool = True  # False if it is there only as a reference
+    frame: int | None = None  # of a 4-D series
 
     @property
     def group(self) -> str:
@@ -46,7 +48,7 @@ class Member:
 
     def volume(self) -> Volume:
         """Read it."""
-        return read_volume(self.source)
+        return read_volume(self.source, self.frame)
 
     def stack(self, plane: Plane) -> Stack | None:
         """Read its slices in a plane, unless they would be smears across a thick stack."""
@@ -99,13 +101,15 @@ def source_of(path: Path) -> Source:
     return sources[0] if len(sources) == 1 else Source(kind_of(path), (path,), str(path))
 
 
-def goes_by(member: Member, name: str) -> bool:
-    """Tell whether a user means this scan by a name or a path."""
-    path = Path(member.source.label)
-    return (
-        name in (member.name, without_extensions(path.name))
-        or Path(name).resolve() == path.resolve()
-    )
+def directory_of(members: Sequence[Member]) -> Directory:
+    """Return what finds scans by what a user calls them. One not yet read goes by its path."""
+    return Directory({m.name or m.source.label: absolute(m.source.label) for m in members})
+
+
+def called(members: Sequence[Member], text: str) -> Member | None:
+    """Return the scan that a user means by a name or a path."""
+    names = directory_of(members).find(text)
+    return next((m for m in members if (m.name or m.source.label) in names), None)
 
 
 def examine(member: Member, *, register: bool) -> Member:
@@ -134,19 +138,25 @@ def examine(member: Member, *, register: bool) -> Member:
 
 def named(members: list[Member], table: Metadata | None, salt: str) -> list[Member]:
     """Give each scan a name of its own, its patient, and its row of a table."""
-    names, result = [member.name for member in members], []
-    for number, member in enumerate(members):
-        repeats = names[: number + 1].count(member.name)
-        name = member.name + (f"-{repeats}" if repeats > 1 else "")
+    by_identity: dict[str | None, str] = {
+        hashed(m.identity, salt): patient_label(m.identity, salt) for m in members if m.identity
+    }
+    known: dict[str, Known] = {}
+    for member in members:
+        name = unused_name(as_text(member.name), known)
         identity = member.identity and hashed(member.identity, salt)
-        patient = patient_label(member.identity, salt) if member.identity else name
         stated = next(filter(None, map(member.columns.get, PATIENT_COLUMNS)), None)
-        patient, columns = without_name(stated, salt) if stated else patient, member.columns
-        source = str(Path(member.source.label).absolute())
-        match = table.join([(name, patient, identity, source)], salt).get(name) if table else None
-        if isinstance(match, InputError):
-            raise match
-        if match:
-            patient, columns = match.patient or patient, columns | match.values
-        result.append(replace(member, name=name, patient=patient, columns=columns))
-    return result
+        patient = table_patient(stated, salt, by_identity) if stated else by_identity.get(identity)
+        known[name] = Known(name, patient or name, identity, absolute(member.source.label))
+    joined = table.join(list(known.values()), salt, by_identity) if table else Joined()
+    for error in joined.errors:
+        raise error
+    return [
+        replace(
+            member,
+            name=name,
+            patient=joined.patients.get(name, patient),
+            columns=member.columns | joined.values.get(name, {}),
+        )
+        for member, (name, patient, *_) in zip(members, known.values(), strict=True)
+    ]

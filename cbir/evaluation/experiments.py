@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cbir import __version__
 from cbir.archive.metadata import Metadata
-from cbir.errors import CbirError, InputError, UsageError, saving
+from cbir.errors import CbirError, InputError, UsageError
 from cbir.evaluation import cohort, localisation, retrieval, robustness
 from cbir.evaluation.cohort import Member
 from cbir.evaluation.results import Record, Results
@@ -60,6 +60,7 @@ def evaluate(
     split: str | None = None,
     group: str | None = None,
     limit: int | None = None,
+    frame: int | None = None,
     step_mm: float = 8,
     tolerance_mm: float = 5,
     cluster: Workers | None = None,
@@ -82,6 +83,7 @@ def evaluate(
         split: Take only the manifest's rows with this `split`.
         group: Take only those with this `group`, and the references.
         limit: Take only the first so many of them.
+        frame: The volume to take of each 4-D series.
         step_mm: The distance between query slices.
         tolerance_mm: The d of A_d, and how near a slice must be to be at the same level.
         cluster: Where to do the work, if not on this machine.
@@ -113,8 +115,8 @@ def evaluate(
     )
 
     database, report = Path(output, "results.duckdb"), Path(output, f"{experiment}.html")
-    with saving(database), closing(Results(database)) as results:
-        study = Study(Path(output), results, cluster, progress)
+    with closing(Results(database)) as results:
+        study = Study(Path(output), results, cluster, progress, frame)
         for error in (item for item in found if isinstance(item, InputError)):
             study.reject(error)
         if is_localisation or truth or (experiment == "retrieval" and relevant == retrieval.LEVEL):
@@ -171,10 +173,11 @@ def _choose(
         raise UsageError("no scan is left to evaluate: check the paths, --split and --group")
     others = []
     for name in references:
-        named = [m for m in members if cohort.goes_by(m, name)]
-        if not named and name != "atlas" and Path(name).exists():
-            named = [Member(cohort.source_of(Path(name)), {"group": "atlas"})]
-        others += [replace(m, is_queried=False) for m in named[:1] if m not in patients]
+        member = cohort.called(members, name)
+        if not member and name != "atlas" and Path(name).exists():
+            member = Member(cohort.source_of(Path(name)), {"group": "atlas"})
+        if member and member not in patients:
+            others.append(replace(member, is_queried=False))
     return patients, others
 
 

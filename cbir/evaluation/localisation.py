@@ -3,20 +3,20 @@
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cbir.arrays import Floats
-from cbir.errors import InputError
+from cbir.errors import InputError, UsageError
 from cbir.evaluation.cohort import Member
 from cbir.evaluation.metrics import decisions, with_interval
 from cbir.evaluation.results import Columns, Record, groups
 from cbir.evaluation.trial import Trial
 from cbir.geometry import AXES
+from cbir.io.names import Directory
 from cbir.io.scan import Grid, Stack
-from cbir.io.source import without_extensions
 from cbir.io.tables import read_table
 from cbir.matching.reference import Reference
 from cbir.options import Hemisphere
@@ -167,7 +167,7 @@ def _direction(grid: Grid) -> float:
     return float(np.sign(grid.affine[AXES[grid.plane][2], 2]))
 
 
-def read_expected(path: Path) -> Expected:
+def read_expected(path: Path, scans: Directory) -> Expected:
     """Read a table of `file`, `slice` and `expected`, and perhaps `plane` and `reference`."""
     expected: dict[tuple[str, str, str], dict[int, float]] = {}
     for line, row in read_table(path, any_of=("expected",)).items():
@@ -183,13 +183,15 @@ def read_expected(path: Path) -> Expected:
             raise InputError(
                 path, f"line {line}: needs a file, and slice numbers under slice and expected"
             ) from error
-        scan, reference = (
-            without_extensions(PureWindowsPath(name).name)
-            for name in (scan, row.get("reference", ""))
-        )
-        expected.setdefault((scan, row.get("plane", "").lower(), reference), {})[int(number)] = (
-            value
-        )
+        try:
+            scan, reference = (
+                next(iter(scans.find(text, path.parent)), text) if text else ""
+                for text in (scan, row.get("reference"))
+            )
+        except UsageError as error:
+            raise InputError(path, f"line {line}: {error}") from error
+        key = scan, row.get("plane", "").lower(), reference
+        expected.setdefault(key, {})[int(number)] = value
     return expected
 
 

@@ -9,7 +9,7 @@ import duckdb
 import numpy as np
 
 from cbir.arrays import Array, Floats
-from cbir.errors import CbirError
+from cbir.errors import saving
 from cbir_indexes.catalogue import insert
 
 _QUERY = """unit TEXT, method TEXT, preprocess TEXT, plane TEXT, scan TEXT, patient TEXT,
@@ -36,10 +36,9 @@ class Results:
     """A unit is all the queries of one scan under one setting. It is saved whole or not at all."""
 
     def __init__(self, path: Path) -> None:
-        try:
+        self._path = path
+        with saving(path, duckdb.Error):
             self._database = duckdb.connect(path).execute(SCHEMA)
-        except duckdb.Error as error:
-            raise CbirError(f"{path}: cannot be opened: {' '.join(str(error).split())}") from error
         if not self._database.sql("FROM salt").fetchall():
             insert(self._database, "salt", [(secrets.token_hex(16),)])
         self.salt: str = self._database.sql("FROM salt").fetchall()[0][0]
@@ -55,17 +54,18 @@ class Results:
 
     def save_registration(self, stamp: str, to_mni: Floats) -> None:
         """Keep an affine that was slow to find."""
-        insert(self._database, "registrations", [(stamp, to_mni.ravel().tolist())])
+        with saving(self._path, duckdb.Error):
+            insert(self._database, "registrations", [(stamp, to_mni.ravel().tolist())])
 
     def save(self, table: str, unit: str, records: Sequence[Record]) -> None:
         """Keep a unit's records."""
         names = self._database.table(table).columns[1:]
-        self._database.begin()
-        insert(
-            self._database, table, [(unit, *(record[name] for name in names)) for record in records]
-        )
-        insert(self._database, "done", [(unit,)])
-        self._database.commit()
+        rows = [(unit, *(record[name] for name in names)) for record in records]
+        with saving(self._path, duckdb.Error):
+            self._database.begin()
+            insert(self._database, table, rows)
+            insert(self._database, "done", [(unit,)])
+            self._database.commit()
 
     def load(self, table: str, units: list[str]) -> Columns:
         """Return the records of some units as columns, with NaN for missing numbers."""

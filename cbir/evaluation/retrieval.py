@@ -83,9 +83,8 @@ class Retrieval:
         wishes = Wishes(
             top=len(self.archive.scans), every_scan=True, exhaustive=True, own_patient=True
         )
-        scores = {
-            hit.target.entry: hit.score for hit in Searcher(self.archive, Hints(), wishes)(image)
-        }
+        hits = Searcher(self.archive, Hints(), wishes).search(image)
+        scores = {hit.target.entry: hit.score for hit in hits}
         value = member.columns.get(self.relevant, "").casefold()
         relevant = [
             bool(value) and other.columns.get(self.relevant, "").casefold() == value

@@ -43,10 +43,7 @@ class Robustness:
         records: list[Record] = []
         for number, centre in member.queries(stack, self.trial.step_mm).items():
             original = stack.slice(number)
-            assert original.pixel_mm is not None
-            upright = (
-                View.of(original.pixels).resized(original.pixel_mm).turned(original.to_upright)
-            )
+            upright = View.upright(original)
             base = replace(original, pixel_mm=np.ones(2), axes=upright_axes(self.trial.plane))
             images = {
                 name: replace(base, pixels=pixels)

@@ -66,7 +66,9 @@ class Study:
     results: Results
     cluster: Workers | None
     progress: Progress
+    frame: int | None = None
     truth: str = ""
+    truth_file: Path | None = None
     expected: Expected = field(default_factory=dict)
     members: list[Member] = field(default_factory=list)
     failed: list[InputError] = field(default_factory=list)
@@ -83,12 +85,13 @@ class Study:
                 f"truth must be one of {', '.join(TRUTHS)}, or a CSV file, not {truth!r}"
             )
         self.truth = TRUTHS.get(truth, "expected slices")
-        self.expected = {} if truth in TRUTHS else read_expected(Path(truth))
+        self.truth_file = None if truth in TRUTHS else Path(truth)
 
     def enrol(self, members: list[Member], metadata: Metadata | None) -> None:
         """Read, name and place the scans. Registrations are kept for the next run."""
         registers, known = self.truth == TRUTHS["registration"], self.results.registrations
-        stamps = [member.source.stamp(()) for member in members]
+        members = [replace(member, frame=self.frame) for member in members]
+        stamps = [member.source.stamp(self.frame) for member in members]
         if registers:
             members = [
                 replace(m, to_mni=known.get(s)) for m, s in zip(members, stamps, strict=True)
@@ -104,6 +107,8 @@ class Study:
             if registers and stamp and stamp not in known and found.to_mni is not None:
                 self.results.save_registration(stamp, found.to_mni)
         self.members = cohort.named(self.members, metadata, self.results.salt)
+        if self.truth_file:
+            self.expected = read_expected(self.truth_file, cohort.directory_of(self.members))
         if unknown := {scan for scan, *_ in self.expected} - {m.name for m in self.members}:
             self.notes.append(f"The truth lists scans not given: {', '.join(sorted(unknown))}")
 
@@ -120,9 +125,8 @@ class Study:
             return Member(
                 cohort.source_of(ATLAS), {"group": "atlas"}, np.eye(4), builtin.NAME, builtin.NAME
             )
-        for member in self.members:
-            if cohort.goes_by(member, name):
-                return member
+        if member := cohort.called(self.members, name):
+            return member
         raise unknown_name(
             "there is no reference", name, ["atlas", *(m.name for m in self.members)]
         )
@@ -155,8 +159,8 @@ class Study:
         with editing(folder, method) as editor:
             editor.add(
                 [m.source for m in patients],
-                Ingest(method, planes),
-                Addition(),
+                Ingest(method, planes, self.frame),
+                Addition(frame=self.frame),
                 self.cluster,
                 self.progress,
             )

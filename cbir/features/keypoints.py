@@ -54,10 +54,7 @@ class KeypointMethod(ABC):
     def describe(self, image: Slice) -> Features:
         """Describe a slice. Unless it says otherwise it is taken as axial, upright and 1 mm."""
         plane = image.plane or "axial"
-        view = View.of(image.pixels)
-        if image.pixel_mm is not None:
-            view = view.resized(image.pixel_mm)
-        view = preprocessing.apply(view.turned(image.to_upright), self.preprocess, plane)
+        view = preprocessing.apply(View.upright(image), self.preprocess, plane)
         padding = [(0, max(MIN_SIDE - length, 0)) for length in view.pixels.shape]
         points, descriptors = self.detect(np.pad(view.pixels, padding))
         stored = np.ascontiguousarray(

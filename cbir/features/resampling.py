@@ -7,6 +7,7 @@ import numpy as np
 
 from cbir.arrays import Floats, Grey
 from cbir.geometry import about
+from cbir.io.scan import Slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +21,14 @@ class View:
     def of(cls, pixels: Grey) -> "View":
         """Start from an original."""
         return cls(pixels, np.eye(3))
+
+    @classmethod
+    def upright(cls, image: Slice, pixel_mm: float = 1) -> "View":
+        """Stand a slice upright, as far as is known, with square pixels if their size is known."""
+        view = cls.of(image.pixels)
+        if image.pixel_mm is not None:
+            view = view.resized(image.pixel_mm / pixel_mm)
+        return view.turned(image.to_upright)
 
     @property
     def size(self) -> Floats:

@@ -14,22 +14,27 @@ OTHER_SUFFIXES = re.compile(r"_(bold|sbref|dwi|epi|asl|\w*mask|dseg|probseg|angi
 
 
 def subject(path: Path) -> str | None:
-    """Return the `sub-...` of a file's name, or else of the subject's folder that it lies in."""
-    if found := _SUBJECT.match(path.name):
-        return found[0]
-    folders = (folder.name for folder in path.absolute().parents)
-    folder = next((name for name in folders if name != "anat" and not name.startswith("ses-")), "")
-    return folder if folder.startswith("sub-") else None
+    """Return the `sub-...` of the subject's folder that a file lies in, or else of its name."""
+    folder, named = _subject_folder(path), _SUBJECT.match(path.name)
+    if folder and (not named or path.name.startswith(f"{folder.name}_")):
+        return folder.name
+    return named[0] if named else None
 
 
 def identity(path: Path) -> str | None:
     """Return the subject together with the dataset's name: every dataset has a `sub-01`."""
     if not (name := subject(path)):
         return None
-    for folder in path.absolute().parents[:4]:
+    for parent in path.absolute().parents[:4]:
         with suppress(OSError, ValueError, KeyError, TypeError):
-            return f"bids:{json.loads((folder / DESCRIPTION).read_bytes())['Name']}:{name}"
-    return f"bids::{name}"
+            return f"bids:{json.loads((parent / DESCRIPTION).read_bytes())['Name']}:{name}"
+    folder = _subject_folder(path)
+    return f"bids:{folder.parent.name if folder else ''}:{name}"
+
+
+def _subject_folder(path: Path) -> Path | None:
+    above = (p for p in path.absolute().parents if p.name != "anat" and p.name[:4] != "ses-")
+    return folder if (folder := next(above, None)) and folder.name.startswith("sub-") else None
 
 
 def is_anatomical(path: Path) -> bool:

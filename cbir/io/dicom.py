@@ -11,7 +11,7 @@ from cbir.errors import InputError, reading
 from cbir.io import dicom_headers, pictures
 from cbir.io.dicom_headers import Frame
 from cbir.io.scan import Origin, Slice, Volume
-from cbir.io.voxels import check_shape, choose_frame, to_scan
+from cbir.io.voxels import check_field, check_shape, choose_frame, to_scan
 
 SAME_POSITION_MM = 0.02
 EVEN_TOLERANCE = 0.02  # of the spacing
@@ -37,7 +37,10 @@ def read(
     ]
     origin = Origin(label, found[0].identity)
     if like.pose is None:
-        return replace(pictures.from_array(found[0].values, origin), pixel_mm=like.pixel_mm)
+        image = replace(pictures.from_array(found[0].values, origin), pixel_mm=like.pixel_mm)
+        for field_mm in () if image.pixel_mm is None else image.pixel_mm * image.size:
+            check_field(label, field_mm)
+        return image
 
     across = np.cross(*like.pose[:, :2].T)
     across /= np.linalg.norm(across)

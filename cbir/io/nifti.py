@@ -22,7 +22,7 @@ def load(path: Path) -> Any:
 def read(image: Any, origin: Origin, frame: int | None) -> Volume | Slice:
     """Read a nibabel image."""
     values, affine = arrays(image, origin.label, frame)
-    source, side_known = _geometry(image)
+    source, side_known = geometry(image)
     oriented = source != "none"
     return to_scan(
         values, affine, origin, oriented=oriented, side_known=side_known, geometry_from=source
@@ -43,7 +43,7 @@ def arrays(image: Any, label: str, frame: int | None = None) -> tuple[Array, Flo
     return values.reshape(*shape, *[1] * (3 - len(shape))), affine
 
 
-def _geometry(image: Any) -> tuple[str, bool]:
+def geometry(image: Any) -> tuple[str, bool]:
     """Return which record nibabel took the affine from, and whether it settles left and right."""
     header = image.header
     if isinstance(image, nib.MGHImage) and image.get_filename():

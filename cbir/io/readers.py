@@ -10,7 +10,7 @@ import numpy as np
 
 from cbir.arrays import Array
 from cbir.errors import InputError, NotAScanError, UsageError, reading
-from cbir.io import pictures
+from cbir.io import bids, pictures
 from cbir.io.scan import Origin, Slice, Volume
 from cbir.io.source import Source, kind_of, without_extensions
 from cbir.io.voxels import bare, check_shape
@@ -77,8 +77,9 @@ def read(scan: Scan, frame: int | None = None) -> Volume | Slice:
         )
     from cbir.io import nifti
 
-    file = scan.get_filename()
-    origin = Origin(file, name=without_extensions(Path(file).name)) if file else Origin("<image>")
+    origin = Origin("<image>")
+    if file := scan.get_filename():
+        origin = Origin(file, bids.identity(Path(file)), name=without_extensions(Path(file).name))
     with reading(origin.label):
         return nifti.read(scan, origin, frame)
 

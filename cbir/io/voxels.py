@@ -30,6 +30,12 @@ def check_shape(label: object, shape: Sequence[int]) -> None:
         raise InputError(label, f"is {size or 'empty'}, too small to be a picture")
 
 
+def check_field(label: object, field_mm: float) -> None:
+    """Refuse a width that no head has."""
+    if not FIELD_MM[0] <= field_mm <= FIELD_MM[1]:
+        raise InputError(label, f"is {field_mm:g} mm across by its header: not a head")
+
+
 def choose_frame(label: object, count: int, frame: int | None) -> int:
     """Return the frame to take of a file that holds `count` volumes."""
     if count == 1:
@@ -51,9 +57,8 @@ def to_scan(values: Array, affine: Floats, origin: Origin, **known: Any) -> Volu
         raise InputError(origin.label, "has a header whose geometry cannot be inverted")
     volume = Volume(to_grey(values), values, affine, origin, **known)
     size_mm, spread = voxel_size_mm(affine), np.array(values.shape) > 1
-    field_mm = (size_mm * values.shape)[spread].max()
-    if volume.sized and not FIELD_MM[0] <= field_mm <= FIELD_MM[1]:
-        raise InputError(origin.label, f"is {field_mm:g} mm across by its header: not a head")
+    if volume.sized:
+        check_field(origin.label, (size_mm * values.shape)[spread].max())
     if spread.all():
         return volume
     axes = affine[:3, :3][:, spread] if volume.oriented else None

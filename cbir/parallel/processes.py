@@ -17,7 +17,7 @@ from typing import Any
 
 import cv2
 
-from cbir.errors import CbirError
+from cbir.errors import CbirError, saving
 from cbir.parallel import Pool, Work, cores
 
 MAX_PROCESSES = 16
@@ -42,8 +42,8 @@ class Processes:
     def pool(self, work: Work) -> Iterator[Pool]:
         """Hand the work over once, in a private file: it holds megabytes of weights."""
         with tempfile.NamedTemporaryFile(prefix="cbir-") as file:
-            pickle.dump(work, file)
-            file.flush()
+            with saving(Path(file.name)):
+                Path(file.name).write_bytes(pickle.dumps(work))
             try:
                 yield (lambda item: self._pool.submit(_apply, file.name, item)), self._width
             except BrokenProcessPool as error:

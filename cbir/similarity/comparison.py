@@ -85,12 +85,10 @@ def compare(
     stated = Hints(**hints)
     first, second = stated.read(a), stated.read(b)
     if isinstance(first, Volume):
-        first = stated.slice_of(first, shipped())
+        first = stated.open(first, shipped()).chosen()
     ours = shipped().describe(first)
     if isinstance(second, Volume):
-        second = replace(stated, plane=ours.plane, slice=None).slice_of(
-            second, shipped(), like=ours
-        )
+        second = replace(stated, plane=ours.plane, slice=None).open(second, shipped()).chosen(ours)
     theirs = shipped().describe(second)
     if ours.placement and theirs.placement and ours.plane != theirs.plane:
         raise InputError(

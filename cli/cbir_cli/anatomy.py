@@ -12,7 +12,7 @@ import cbir
 from cbir.options import BIN_RULES, MEASURES
 from cbir_cli import options as o
 from cbir_cli.output import Output, Row, plain, say, table
-from cbir_cli.queries import hints
+from cbir_cli.queries import choices
 
 
 def select(
@@ -41,7 +41,7 @@ def select(
     from cbir.io.readers import each_scan
     from cbir.parallel import each
 
-    output, cut = Output(as_json, as_csv), dict[str, Any](plane=plane)
+    output, cut = Output(as_json, as_csv), choices(plane=plane)
     if bool(scans) == bool(index) or (scans and (where or reference)):
         raise cbir.UsageError("name either scans, or an --index with its --where and --reference")
     results: Any
@@ -90,8 +90,10 @@ def _ranges(numbers: list[int]) -> str:
 
 def _unused(name: str, used: list[str]) -> str:
     """Number a name that an earlier scan of this run had, so that nothing is overwritten."""
-    used.append(name)
-    return Path(name).name + (f"-{used.count(name)}" if used.count(name) > 1 else "")
+    from cbir.io.names import unused_name
+
+    used.append(unused_name(Path(name).name, used))
+    return used[-1]
 
 
 def register(
@@ -180,7 +182,14 @@ def compare(
     from cbir.similarity.measures import LOWER_IS_BETTER
 
     found = cbir.compare(
-        a, b, elastic=elastic, bins=bins, **hints(plane, pixel_size, None, None, number, frame)
+        a,
+        b,
+        elastic=elastic,
+        bins=bins,
+        pixel_size_mm=pixel_size,
+        slice=number,
+        frame=frame,
+        **choices(plane=plane),
     )
     rows = [
         {

@@ -36,8 +36,9 @@ def add(
         ),
     ] = None,
     atlas: Annotated[
-        bool, Option("--atlas", help="A reference: `locate` uses it, `search` leaves it out.")
-    ] = False,
+        bool | None,
+        Option("--atlas/--no-atlas", help="A reference: `locate` uses it, `search` leaves it out."),
+    ] = None,
     labels: Annotated[
         tuple[Path, Path] | None,
         Option(metavar="IMAGE CSV", help="The atlas's label image, and the table of its names."),

@@ -52,7 +52,10 @@ def locate(
         method=method,
         preprocess=preprocess,
         weights=weights,
-        **hints(plane, pixel_size, hemisphere, convention, number, frame),
+        pixel_size_mm=pixel_size,
+        slice=number,
+        frame=frame,
+        **choices(plane=plane, hemisphere=hemisphere, convention=convention),
     )
     stacks, drawn = output.successes(results, len(queries), "Locating"), list[cbir.Location]()
     locations = _kept(
@@ -144,7 +147,10 @@ def search(
         distance=distance,
         reduce=reduce,
         rerank=rerank,
-        **hints(plane, pixel_size, hemisphere, convention, number, frame),
+        pixel_size_mm=pixel_size,
+        slice=number,
+        frame=frame,
+        **choices(plane=plane, hemisphere=hemisphere, convention=convention),
     )
     drawn = list[cbir.SearchResult]()
     found = _kept(output.successes(results, len(queries), "Searching"), drawn if plot else None)
@@ -155,10 +161,9 @@ def search(
     output.finish()
 
 
-def hints(*values: object) -> Any:
-    """Name the options that describe a query. The library checks them."""
-    names = "plane", "pixel_size_mm", "hemisphere", "convention", "slice", "frame"
-    return dict(zip(names, values, strict=True))
+def choices(**stated: object) -> Any:
+    """Pass on the options that take one of a few words, as typed. The library checks them."""
+    return stated
 
 
 def _kept(results: Iterable[T], keep: list[T] | None) -> Iterator[T]:
@@ -216,7 +221,12 @@ def hit_rows(record: Row) -> Iterator[Row]:
             | {k: v for k, v in hit.items() if k not in ("metadata", "tissue")}
             | hit["tissue"]
         )
-        yield row | {f"metadata_{k}" if k in row else k: v for k, v in hit["metadata"].items()}
+        yield row | _beside(row, hit)
+
+
+def _beside(row: Row, hit: Row) -> dict[str, str]:
+    """Return a hit's metadata under headings that the row does not have."""
+    return {f"metadata_{k}" if k in row else k: v for k, v in hit["metadata"].items()}
 
 
 def show_hits(records: list[Row]) -> None:
@@ -246,7 +256,5 @@ def _hit_row(rank: int, hit: Row) -> Row:
         "measure": hit["measure"],
         "patient": hit["patient"] * (hit["patient"] != hit["volume"]),
     }
-    short = {
-        key: value for key, value in hit["metadata"].items() if len(value) <= 40 and key not in row
-    }
+    short = {key: value for key, value in _beside(row, hit).items() if len(value) <= 40}
     return row | short | {"% CSF/grey/white/atypical": shares}

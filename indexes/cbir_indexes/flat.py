@@ -1,5 +1,6 @@
 """Exact vectors in a flat FAISS index: bytes, packed bits or floats."""
 
+import io
 from typing import Any, Literal
 
 import faiss
@@ -18,12 +19,22 @@ def serialise(kind: Kind, blocks: list[NDArray[Any]]) -> Bytes:
         binary = faiss.IndexBinaryFlat(8 * width)
         for block in blocks:
             binary.add(block)
-        return np.asarray(faiss.serialize_index_binary(binary))
+        return file_of(binary, faiss.write_index_binary)
     direct = faiss.ScalarQuantizer.QT_8bit_direct
     index = faiss.IndexScalarQuantizer(width, direct) if kind == "bytes" else faiss.IndexFlat(width)
     for block in blocks:
         index.add_sa_codes(np.ascontiguousarray(block).view(np.uint8))
-    return np.asarray(faiss.serialize_index(index))
+    return file_of(index)
+
+
+def file_of(index: Any, write: Any = faiss.write_index) -> Bytes:
+    """Return the file of any FAISS index.
+
+    `faiss.serialize_index` fails once SimpleITK is imported, which takes over its SWIG vector type.
+    """
+    file = io.BytesIO()
+    write(index, faiss.PyCallbackIOWriter(file.write))
+    return np.frombuffer(file.getbuffer(), np.uint8)
 
 
 def view(kind: Kind, file: Bytes) -> NDArray[Any]:

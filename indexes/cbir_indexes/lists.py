@@ -4,6 +4,7 @@ With no trained quantiser there is nothing to go stale as an index grows, and an
 merge without loss.
 """
 
+import io
 from typing import Any
 
 import faiss
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbir_indexes.files import Bytes
+from cbir_indexes.flat import file_of
 
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
@@ -43,7 +45,7 @@ class InvertedLists:
 
     def serialise(self) -> Bytes:
         """Return the FAISS file."""
-        return np.asarray(faiss.serialize_index(self._index))
+        return file_of(self._index)
 
     def add(self, codes: Bytes, lists: Ints, ids: Ints) -> None:
         """File (n, width) codes under their lists and ids."""
@@ -52,7 +54,7 @@ class InvertedLists:
 
     def take(self, file: Bytes, ids: list[int]) -> None:
         """Add what a serialised index holds under these ids."""
-        other = faiss.deserialize_index(file)
+        other = faiss.read_index(faiss.PyCallbackIOReader(io.BytesIO(file.data).read))
         other.remove_ids(faiss.IDSelectorNot(faiss.IDSelectorBatch(np.array(ids, np.int64))))
         self._index.invlists.merge_from(other.invlists, 0)
         self._index.ntotal += other.ntotal

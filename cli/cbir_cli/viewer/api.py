@@ -91,7 +91,7 @@ def open_file(request: Request, scan: Upload, plane: Plane | None = None) -> Res
 def locate(scan: Upload, hints: Stated) -> Response:
     """Locate a slice in the built-in atlas: the keys of `cbir locate --json`, and pictures."""
     if isinstance(scan, cbir.Volume):
-        scan = Hints(**hints).slice_of(scan, shipped())
+        scan = Hints(**hints).open(scan, shipped()).chosen()
     found = cbir.locate(scan, **hints)
     return JSONResponse(found.to_dict() | pictures.of_location(found))
 

@@ -8,13 +8,13 @@ import numpy as np
 
 import cbir
 from cbir import builtin, drawing
-from cbir.anatomy.placing import place, placed_slice
 from cbir.arrays import Array
 from cbir.features.dense import shipped
 from cbir.features.resampling import View
 from cbir.geometry import normal
 from cbir.location import Target
 from cbir.options import Plane
+from cbir.query import Hints
 
 MAX_SLICE_SIDE = 512
 SIDE_VIEWS: dict[Plane, tuple[Plane, int]] = {
@@ -94,15 +94,17 @@ def _across(plane: Plane) -> tuple[str, Array]:
 
 def of_volume(volume: cbir.Volume, plane: Plane | None) -> dict[str, Any]:
     """Return every slice as an upright PNG, with the hints that make a query of one."""
-    placed = place(volume, shipped())
-    volume = placed.volume if placed else volume
-    stack, slices = volume.stack(plane or volume.acquired_plane), []
+    opened = Hints(plane=plane).open(volume, shipped())
+    stack, placed, volume = opened.stack, opened.placed, opened.stack.volume
     size_mm = np.linalg.norm(stack.grid.affine[:3, :2], axis=0)
     pixel_mm = max(size_mm.min(), (size_mm * stack.grid.shape).max() / MAX_SLICE_SIDE)
-    for number in range(len(stack)):
-        image = placed_slice(stack, number, placed)
-        view = View.of(image.pixels).resized(size_mm / pixel_mm).turned(image.to_upright)
-        slices.append({"picture": url(view.pixels, "png"), "hemisphere": image.hemisphere})
+    slices = [
+        {
+            "picture": url(View.upright(image, pixel_mm).pixels, "png"),
+            "hemisphere": image.hemisphere,
+        }
+        for image in map(opened.slice, range(len(stack)))
+    ]
     return {
         "plane": stack.grid.plane,
         "pixel_size_mm": float(pixel_mm) if placed or volume.sized else None,
