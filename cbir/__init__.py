@@ -17,7 +17,7 @@ _MODULES = {
     "anatomy.selection": ("Selection", "select", "select_in"),
     "archive.adding": ("AddReport",),
     "archive.archive": ("IndexedScan",),
-    "errors": ("CbirError", "InputError", "StoreError", "UsageError"),
+    "errors": ("CbirError", "InputError", "NotAScanError", "StoreError", "UsageError"),
     "evaluation.experiments": ("Evaluation", "evaluate"),
     "features.keypoints": ("KeypointMethod",),
     "features.method": ("Method",),
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from cbir.archive.archive import IndexedScan as IndexedScan
     from cbir.errors import CbirError as CbirError
     from cbir.errors import InputError as InputError
+    from cbir.errors import NotAScanError as NotAScanError
     from cbir.errors import StoreError as StoreError
     from cbir.errors import UsageError as UsageError
     from cbir.evaluation.experiments import Evaluation as Evaluation

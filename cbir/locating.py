@@ -10,9 +10,9 @@ from cbir.errors import InputError, UsageError
 from cbir.features.dense import Dense, placer
 from cbir.features.method import Method
 from cbir.index import IndexLike, open_index
-from cbir.io.readers import Scan, each_scan
+from cbir.io.readers import PathLike, Scan, each_scan
 from cbir.io.scan import Slice, Volume
-from cbir.location import NO_BRAIN, LocatedStack, Location, Target
+from cbir.location import LocatedStack, Location, Target, no_brain
 from cbir.options import Plane, split_options
 from cbir.parallel import Workers, each
 from cbir.query import HintOptions, Hints
@@ -49,7 +49,7 @@ def locate_stack(
 
 
 def locate_all(
-    queries: Iterable[Scan],
+    queries: PathLike | Iterable[Scan],
     index: IndexLike | None = None,
     *,
     cluster: Workers | None = None,
@@ -116,7 +116,7 @@ class Locator:
             image = replace(image, plane=min(self.archive.scans[self.reference].planes))
         features = self.method.describe(image)
         if not len(features.points):
-            reason = NO_BRAIN if isinstance(self.method, Dense) else "it has no keypoints"
+            reason = no_brain(image) if isinstance(self.method, Dense) else "it has no keypoints"
             return Location(image, self.reference, reason=reason)
         if not (target := self.target(features.plane)):
             reason = f"it is {features.plane}, and {self.reference} is not indexed in that plane"

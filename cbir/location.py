@@ -22,6 +22,12 @@ Status = Literal["confident", "unsure", "not located"]
 NO_BRAIN = "it shows no brain"
 
 
+def no_brain(image: Slice) -> str:
+    """Say that none was found, and under which of the user's hints."""
+    is_hinted = image.plane and image.axes is None
+    return f"{NO_BRAIN} in the {image.plane} plane" if is_hinted else NO_BRAIN
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     """The stack of an index that a query was matched with."""

@@ -18,7 +18,7 @@ from cbir.features.resampling import View
 from cbir.hits import SearchResult
 from cbir.io.names import as_text
 from cbir.io.readers import PathLike
-from cbir.location import Location
+from cbir.location import LocatedStack, Location
 from cbir.similarity.comparison import Comparison
 from cbir.similarity.tissue import CLASSES
 
@@ -37,12 +37,16 @@ STYLE: Any = {
 }
 
 
-def plot(results: Plottable | Sequence[Plottable], path: PathLike, *, tissue: bool = False) -> None:
+def plot(
+    results: Plottable | LocatedStack | Sequence[Plottable], path: PathLike, *, tissue: bool = False
+) -> None:
     """Draw results, one under another, into a PNG, PDF or SVG file.
 
     Of more than `MAX_ROWS`, that many are drawn, evenly spread. `tissue` adds the tissue map to
     each location.
     """
+    if isinstance(results, LocatedStack):
+        results = [found for found in results.locations if found.target] or results.locations
     given = [results] if isinstance(results, Plottable) else list(results)
     if not given:
         raise UsageError("there is nothing to plot")

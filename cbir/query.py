@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from typing import TypedDict
 
 import numpy as np
@@ -59,8 +60,12 @@ class Hints:
         check_choice("plane", self.plane, PLANES)
         check_choice("hemisphere", self.hemisphere, HEMISPHERES)
         check_choice("convention", self.convention, CONVENTIONS)
-        if self.pixel_size_mm is not None and not 0 < self.pixel_size_mm < math.inf:
-            raise UsageError(f"the pixel size must be above 0 mm, not {self.pixel_size_mm}")
+        size_mm = self.pixel_size_mm
+        if size_mm is not None and not (isinstance(size_mm, Real) and 0 < size_mm < math.inf):
+            raise UsageError(f"the pixel size must be one number above 0 mm, not {size_mm!r}")
+        for name in ("slice", "frame"):
+            if not isinstance(number := getattr(self, name), Integral | None):
+                raise UsageError(f"{name} must be a whole number, not {number!r}")
 
     def open(self, volume: Volume, method: Dense, indexed: Collection[Plane] = ()) -> "QueryStack":
         """Place a volume, and cut it in the stated plane; else in its own, if that is indexed."""
@@ -69,7 +74,7 @@ class Hints:
         plane = self.plane or upright.acquired_plane
         if not self.plane and upright.oriented and indexed and plane not in indexed:
             plane = min(indexed)
-        if not placed and volume.origin.files and not volume.oriented:
+        if not placed and volume.is_pictures:
             plane = volume.acquired_plane  # loose pictures are cut no other way
         return QueryStack(upright.stack(plane), placed, self, volume)
 
@@ -108,7 +113,7 @@ class QueryStack:
     @property
     def is_loose(self) -> bool:
         """Whether it is only a folder of pictures, which make no one head."""
-        return bool(not self.placed and not self.as_read.oriented and self.as_read.origin.files)
+        return not self.placed and self.as_read.is_pictures
 
     def slice(self, number: int) -> Slice:
         """Return a slice, with all that the header, the placing and the hints say of it."""

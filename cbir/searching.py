@@ -16,9 +16,9 @@ from cbir.features.method import Features
 from cbir.geometry import AXES, mirrored
 from cbir.hits import Hit, SearchResult
 from cbir.index import IndexLike, open_index
-from cbir.io.readers import Scan, each_scan
+from cbir.io.readers import PathLike, Scan, each_scan
 from cbir.io.scan import Slice
-from cbir.location import NO_BRAIN
+from cbir.location import no_brain
 from cbir.matching.confidence import CONFIDENT_ABOVE
 from cbir.options import Plane, split_options
 from cbir.parallel import Workers, each
@@ -47,7 +47,7 @@ def search(query: Scan, index: IndexLike, **options: Unpack[SearchOptions]) -> S
 
 
 def search_all(
-    queries: Iterable[Scan],
+    queries: PathLike | Iterable[Scan],
     index: IndexLike,
     *,
     cluster: Workers | None = None,
@@ -98,7 +98,7 @@ class Searcher:
             image = replace(image, plane=image.plane or min(planes, default="axial"))
         placed = placer(method).describe(image)
         if is_dense and not placed.placement:
-            return SearchResult(image, reason=NO_BRAIN)
+            return SearchResult(image, reason=no_brain(image))
 
         poses = _atlas_poses(placed)
         probes = [self._probe(pose, placed) for pose in poses]
@@ -120,8 +120,13 @@ class Searcher:
         else:
             scored = self._by_anatomy(placed, probes, candidates)
         hits = self._reranked(self._hits(scored), result)[: self.wishes.top]
-        reason = None if hits else f"no other patient has a matching {placed.plane} slice"
-        return replace(result, hits=hits, reason=reason)
+        return replace(result, hits=hits, reason=None if hits else self._why_none(placed.plane))
+
+    def _why_none(self, plane: Plane) -> str:
+        if plane not in self.archive.planes:
+            return f"no patient is indexed in the {plane} plane"
+        matching = "that meets the condition" if self.wishes.where else "to match it"
+        return f"no other patient has a slice {matching} at this level"
 
     @property
     def _length(self) -> int:
@@ -149,7 +154,7 @@ class Searcher:
         entries = self.archive.entries
         liked, unliked = (
             [entries[name, plane] for name in names if (name, plane) in entries]
-            for names in (self.wishes.like, self.wishes.unlike)
+            for names in self.wishes.marks
         )
         return liked, unliked
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from cbir.archive.archive import Archive
 from cbir.errors import UsageError
 from cbir.features.dense import Dense
+from cbir.hits import Hit
 from cbir.options import DISTANCES, MEASURES, RANKINGS, check_choice, unknown_name
 from cbir.query import HintOptions
 from cbir.similarity import by_tissue
@@ -17,8 +19,8 @@ class SearchOptions(HintOptions, total=False):
     top: int
     where: str | None
     region: str | None
-    like: Sequence[str]
-    unlike: Sequence[str]
+    like: Sequence[str | Hit]
+    unlike: Sequence[str | Hit]
     patient: str | None
     own_patient: bool
     every_scan: bool
@@ -37,8 +39,8 @@ class Wishes:
         top: How many hits.
         where: A condition on metadata and tissue features, as in `age > 60 and csf_share > 0.2`.
         region: Only this structure of the query votes.
-        like: Volumes, among earlier hits, of which more are wanted.
-        unlike: Volumes of which fewer are wanted. They are left out.
+        like: Earlier hits, or the names of their volumes, of which more are wanted.
+        unlike: Those of which fewer are wanted. They are left out.
         patient: Whose the query is, when its file does not say.
         own_patient: Let the query's own patient be a hit.
         every_scan: A hit for each scan, not one for each patient.
@@ -52,8 +54,8 @@ class Wishes:
     top: int = 10
     where: str | None = None
     region: str | None = None
-    like: Sequence[str] = ()
-    unlike: Sequence[str] = ()
+    like: Sequence[str | Hit] = ()
+    unlike: Sequence[str | Hit] = ()
     patient: str | None = None
     own_patient: bool = False
     every_scan: bool = False
@@ -63,10 +65,10 @@ class Wishes:
     reduce: str | None = None
     rerank: str | None = None
 
-    def __post_init__(self) -> None:
-        for key in ("like", "unlike"):
-            if isinstance(name := getattr(self, key), str):
-                object.__setattr__(self, key, [name])
+    @property
+    def marks(self) -> tuple[list[str], list[str]]:
+        """The names of the volumes that are liked, and of those that are not."""
+        return _names(self.like), _names(self.unlike)
 
     def check(self, archive: Archive) -> None:
         """Refuse what cannot work, before any query is read."""
@@ -93,9 +95,14 @@ class Wishes:
             raise unknown_name(
                 "the index has no patient", str(self.patient), archive.entries_of_patient
             )
-        for name in (*self.like, *self.unlike):
+        for name in chain(*self.marks):
             archive.scan(name)
         if self.where:
             archive.slices_where(self.where)
         if self.region:
             archive.region(self.region)
+
+
+def _names(marks: str | Hit | Sequence[str | Hit]) -> list[str]:
+    given = [marks] if isinstance(marks, str | Hit) else marks
+    return [mark.volume if isinstance(mark, Hit) else mark for mark in given]

@@ -199,3 +199,9 @@ def test_compare_takes_the_matching_slice_of_a_volume():
     assert cbir.compare(picture(level_mm=33), colin(), bins="fd").measures["correlation"] > 0.85
     with pytest.raises(cbir.InputError, match="coronal"):
         cbir.compare(picture(), picture("coronal", 0))
+
+
+def test_a_comparison_with_no_brain_is_unsure():
+    noise = np.random.default_rng(0).integers(0, 255, (200, 200), np.uint8)
+    assert not cbir.compare(picture(), noise).confident
+    assert cbir.compare(picture(), picture(level_mm=20)).confident

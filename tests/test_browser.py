@@ -6,12 +6,13 @@ import re
 import shutil
 import subprocess
 
+import nibabel as nib
 import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import cbir
-from heads import CBIR, save
+from heads import CBIR, colin, save, values_of
 
 CHROMIUM = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
@@ -120,6 +121,18 @@ def test_scroll_through_a_volume(page, scans):
     page.mouse.wheel(0, 100)
     expect(page.locator("#name")).to_have_text(f"a.nii.gz, slice {number + 1}")
     expect(page.locator("#level")).not_to_have_text(level)
+
+
+def test_choose_a_frame_of_a_4d_series(page, tmp_path):
+    values = values_of(colin())
+    series = nib.Nifti1Image(np.stack([0 * values, values], 3), colin().affine)
+    page.set_input_files("#file", save(series, tmp_path / "series.nii"))
+    expect(page.get_by_role("alert")).to_contain_text("choose a frame (0 to 1)")
+    page.get_by_label("Frame").fill("1")
+    page.keyboard.press("Enter")
+    expect(page.locator("#status")).to_have_text("confident")
+    page.locator("#hints").get_by_label("Plane").select_option("coronal")
+    expect(page.locator("#level")).to_contain_text("Coronal")
 
 
 def test_by_keyboard_alone(page):

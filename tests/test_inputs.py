@@ -46,6 +46,12 @@ def spoilt(value, count):
     return values
 
 
+def padded(filler):
+    values = VALUES.copy()
+    values[:3] = values[:, :2] = filler
+    return values
+
+
 def in_metres():
     image = nifti(affine=np.diag([1e-3, 1e-3, 1e-3, 1]) @ AFFINE)
     image.header.set_xyzt_units("meter")
@@ -65,6 +71,8 @@ VOLUMES = {
     "bright.nii": lambda: nifti(spoilt(1e7, 200)),
     "z.nii": lambda: nifti((VALUES - VALUES.mean()) / VALUES.std()),
     "z_on_zero.nii": lambda: nifti(np.where(VALUES > 0, (VALUES - 600.5) / 200, 0)),
+    "padded.nii": lambda: nifti(padded(-32768)),
+    "padded_a_little.nii": lambda: nifti(padded(-2000)),
     "metres.nii": in_metres,
 }
 
@@ -170,6 +178,13 @@ def lettered(grey):
     return framed
 
 
+def in_a_window(grey):
+    window = np.pad(np.pad(grey, 20), ((30, 24), (120, 8)), constant_values=45)
+    window[:30] = 80
+    cv2.putText(window, "Viewer", (8, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, 255)
+    return np.pad(window, 1)
+
+
 def transparent(grey):
     return np.dstack([np.where(grey > 0, grey, 255)] * 3 + [255 * (grey > 0)]).astype(np.uint8)
 
@@ -192,6 +207,9 @@ PICTURES = {
     ),
     "lettered.png": lambda p, g: save(lettered(g), p),
     "on_paper.png": lambda p, g: save(np.pad(np.pad(g, 12), 60, constant_values=255), p),
+    "framed.png": lambda p, g: save(np.pad(np.pad(g, 12), 40, constant_values=50), p),
+    "screenshot.png": lambda p, g: save(in_a_window(g), p),
+    "screenshot.jpg": lambda p, g: save(in_a_window(g), p),
     "no_extension": lambda p, g: Image.fromarray(g).save(p, "PNG"),
 }
 
@@ -229,6 +247,17 @@ def test_a_folder_of_unrelated_pictures_is_located_one_by_one(index, tmp_path):
     results = list(cbir.search_all([tmp_path], index))
     assert [Path(result.query).name for result in results] == [f"{n}.png" for n in range(6)]
     assert [result.level_mm for result in results] == pytest.approx(levels, abs=6)
+
+
+def test_pictures_that_their_names_put_out_of_order_are_no_stack(tmp_path):
+    for level in range(-14, 60, 6):  # z-2 comes before z-14
+        save(picture(level_mm=level), tmp_path / f"head/z{level}.png")
+    found = cbir.locate_stack(tmp_path / "head")
+    assert found.to_reference is None
+    for location in found.locations:
+        assert location.level_mm == pytest.approx(int(Path(location.query).stem[1:]), abs=6)
+    (skipped,) = cbir.Index(tmp_path / "index").add(tmp_path / "head").skipped
+    assert "order of their names" in skipped.cause
 
 
 def test_a_bids_tree(tmp_path):

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -127,6 +128,23 @@ def test_a_level_that_the_reference_lacks_is_not_located(tmp_path):
     cbir.Index(tmp_path).add(colin().slicer[:, :, 50:])
     assert cbir.locate(picture(level_mm=-25), tmp_path).status == "not located"
     assert cbir.locate(picture(level_mm=50), tmp_path).confident
+
+
+@pytest.mark.parametrize("options", [{"slice": 40.0}, {"frame": "1"}, {"pixel_size_mm": (1, 1)}])
+def test_a_hint_of_the_wrong_type_is_a_usage_error(options):
+    with pytest.raises(cbir.UsageError, match="number"):
+        cbir.locate(colin(), **options)
+
+
+def test_a_numpy_slice_number_gives_plain_json():
+    found = cbir.locate(colin(), slice=np.int64(40))
+    assert json.loads(json.dumps(found.to_dict()))["query_slice"] == 40
+
+
+def test_one_path_is_one_query_and_a_stack_can_be_drawn(png, tmp_path):
+    (stack,) = cbir.locate_all(str(png))
+    cbir.plot(stack, tmp_path / "stack.png")
+    assert cv2.imread(str(tmp_path / "stack.png")).shape == (370, 1300, 3)
 
 
 def test_options_are_checked():

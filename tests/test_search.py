@@ -50,6 +50,19 @@ def test_drift_undoes_an_error_of_the_querys_pose(index):
     assert found.folds > 0.35
 
 
+def test_a_search_with_no_hits_says_why(index):
+    assert "coronal plane" in cbir.search(picture("coronal", -20), index).reason
+    assert "condition" in cbir.search(picture(), index, where="age > 200").reason
+    assert cbir.search(picture(), index, plane="coronal").reason.endswith("in the coronal plane")
+
+
+def test_a_hit_serves_as_a_mark(index):
+    first, *rest = cbir.search(picture(), index)
+    assert first.volume not in [hit.volume for hit in cbir.search(picture(), index, unlike=[first])]
+    liked = cbir.search(picture(), index, like=rest[-1])
+    assert liked.to_dict() == cbir.search(picture(), index, like=[rest[-1].volume]).to_dict()
+
+
 def test_no_brain_has_no_hits(index):
     result = cbir.search(np.zeros((99, 99)), index)
     assert (result.hits, result.confident, result.reason) == ([], False, "it shows no brain")

@@ -9,7 +9,7 @@ from cbir.arrays import Floats
 from cbir.errors import InputError
 from cbir.features import cells
 from cbir.features.dense import Dense
-from cbir.features.method import Features
+from cbir.features.method import Features, Placement
 from cbir.geometry import (
     AXES,
     mirrored,
@@ -21,6 +21,7 @@ from cbir.geometry import (
 )
 from cbir.io.scan import Grid, Stack, Volume
 from cbir.io.voxels import checked
+from cbir.matching.confidence import CONFIDENT_ABOVE
 from cbir.matching.pose import Fit, fit_affine, sides
 from cbir.options import Convention, Hemisphere
 
@@ -29,9 +30,9 @@ MIN_SAMPLES = 12
 STIFFNESS_MM2 = 6.0
 AGREES_WITHIN_MM = 10
 MIN_AGREEMENT, GOOD_AGREEMENT = 0.6, 0.85
+ASTRAY_MM, MAX_ASTRAY = 12, 0.05  # only file names put pictures in order, and they may not
 SCALES = (0.6, 2.2)  # from a large head to a newborn's
 BRAIN_HEIGHT_MM = 160
-NO_WHOLE_BRAIN = "shows no brain that can be located as one piece"
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +73,15 @@ def place(volume: Volume, method: Dense, convention: Convention | None = None) -
 def place_or_refuse(volume: Volume, method: Dense) -> Placed:
     """Place a volume that is of no use unplaced."""
     if not (placed := place(checked(volume), method)):
-        raise InputError(volume.origin.label, NO_WHOLE_BRAIN)
+        raise InputError(volume.origin.label, why_unplaced(volume))
     return placed
+
+
+def why_unplaced(volume: Volume) -> str:
+    """Say what is wrong with a volume that `place` gives up on."""
+    if volume.is_pictures:
+        return "holds pictures that, in the order of their names, are not the slices of one brain"
+    return "shows no brain that can be located as one piece"
 
 
 def sample(stack: Stack, method: Dense) -> dict[int, Features]:
@@ -138,14 +146,27 @@ def _place_as_stated(volume: Volume, method: Dense) -> Placed | None:
     is_plausible = SCALES[0] < scales[2] and scales[0] < SCALES[1] and np.linalg.det(to_atlas) > 0
     if agreement < MIN_AGREEMENT or not is_plausible:
         return None
+    if (
+        volume.is_pictures
+        and _share_astray(placements, fit, AXES[stack.grid.plane][2]) > MAX_ASTRAY
+    ):
+        return None
     return Placed(volume, to_atlas, agreement, features)
+
+
+def _share_astray(placements: list[Placement], fit: Fit, across: int) -> float:
+    """Return the share of slices that are surely not at the level where the fit puts them."""
+    ends = np.cumsum([len(placement.weights) for placement in placements])
+    misses_mm = np.abs([np.median(part) for part in np.split(fit.residuals[:, across], ends[:-1])])
+    is_sure = [placement.chance > CONFIDENT_ABOVE for placement in placements]
+    return float(np.mean(is_sure & (misses_mm > ASTRAY_MM)))
 
 
 def _place_any_way_up(
     volume: Volume, method: Dense, convention: Convention | None
 ) -> Placed | None:
     """Read slices along each voxel axis as headerless pictures, and orient the volume by them."""
-    axes = (2,) if volume.origin.files and not volume.sized else (0, 1, 2)
+    axes = (2,) if volume.is_pictures else (0, 1, 2)
     guesses = [guess for axis in axes if (guess := _guess_affine(volume, axis, method))]
     for _, affine in sorted(guesses, key=lambda guess: -guess[0]):
         if volume.sized and np.linalg.det(affine) * np.linalg.det(volume.affine) < 0:

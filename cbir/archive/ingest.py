@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cbir.anatomy.mask import STEP_MM, brain_pixels
-from cbir.anatomy.placing import NO_WHOLE_BRAIN, place
+from cbir.anatomy.placing import place, why_unplaced
 from cbir.anatomy.refinement import refined
 from cbir.archive import previews
 from cbir.arrays import Array, Floats, Grey, Ints
@@ -90,7 +90,7 @@ class Ingest:
             )
             sampled = {volume.acquired_plane: placed.features} if dense else {}
         if dense and to_atlas is None:
-            raise NotAScanError(label, NO_WHOLE_BRAIN)
+            raise NotAScanError(label, why_unplaced(volume))
         stacks = [
             self._prepare(volume.stack(plane), to_atlas, sampled.get(plane, {}))
             for plane in self.planes or [volume.acquired_plane]

@@ -25,6 +25,7 @@ PATIENT_COLUMNS = (
     "patientid",
     "id",
 )
+LINES_NAMED = 8
 _MISSING = {"", "n/a", "na", "nan", "null"}
 
 
@@ -100,8 +101,10 @@ class Metadata:
             joined.values[volume.name] = {
                 key: row[key] for key in self.columns if row[key].casefold() not in _MISSING
             }
-        if unused := len(self._rows) - len(used):
-            joined.notes.append(f"{self.path}: {unused} of {len(self._rows)} rows were not used")
+        if unused := [str(line) for line in self._rows if line not in used]:
+            named = ", ".join(unused[:LINES_NAMED]) + ", ..." * (len(unused) > LINES_NAMED)
+            count = f"{len(unused)} of {len(self._rows)} rows"
+            joined.notes.append(f"{self.path}: {count} were not used: line {named}")
         if self._private:
             left_out = ", ".join(self._private)
             joined.notes.append(f"{self.path}: left out, as they may identify people: {left_out}")

@@ -29,8 +29,12 @@ def read(
     paths: Sequence[Path], label: str, archive: Path | None, like: Frame | None, frame: int | None
 ) -> Volume | Slice:
     """Read those frames of `paths` that go with the frame `like`, by default the first."""
-    with reading(label), dicom_headers.opener(archive) as open_file:
-        found = [p for path in paths for p in _pictures(path, open_file, len(paths))]
+    try:
+        with reading(label), dicom_headers.opener(archive) as open_file:
+            found = [p for path in paths for p in _pictures(path, open_file, len(paths))]
+    except InputError as error:
+        rest = f" (its series of {len(paths)} files is left out)" if len(paths) > 1 else ""
+        raise InputError(error.source, error.cause + rest) from error
     like = like or found[0].frame
     found = [
         p for p in found if p.frame.key == like.key and dicom_headers.are_parallel(p.frame, like)

@@ -36,7 +36,7 @@ def find(
         label = os.path.commonpath([path.absolute() if mixed else path for path in members]) or "."
         label = str(archive or label)
         if len(members) < MIN_SLICES:
-            yield NotAScanError(label, f"has a series of only {len(members)} parallel slices")
+            yield NotAScanError(label, f"has a series of under {MIN_SLICES} parallel slices")
         else:
             yield Source("dicom", tuple(dict.fromkeys(members)), label, archive, like)
 

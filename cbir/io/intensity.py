@@ -8,19 +8,21 @@ from cbir.arrays import Array, Grey
 WHITE_PERCENTILE = 99.5
 BLACK_PERCENTILE = 0.1
 SAMPLE_SIZE = 12_000
+PADDING_GAP = 0.25  # of the range of the other values
 LABEL_MAP_SAMENESS = 0.5
 
 
 def to_grey(values: Array) -> Grey:
     """Window an array of any shape: its background to 0, its brightest tissue to 255.
 
-    NaN and infinite values count as background, and a few extreme ones do not move the window.
-    A constant array comes out black.
+    NaN, infinite values and padding count as background, and a few extreme values do not move the
+    window. A constant array comes out black.
     """
     sample = _sample(values)
     sample = np.sort(sample[np.isfinite(sample)])
     if not len(sample) or sample[0] == sample[-1]:
         return np.zeros(values.shape, np.uint8)
+    sample = _without_padding(sample)
     black = float(sample[int(len(sample) * BLACK_PERCENTILE / 100)])
     # A z-scored brain lies on a background of exact zeros, which is then not its lowest value.
     zero_background = black < 0 and np.mean(sample == 0) > 0.25
@@ -36,6 +38,13 @@ def to_grey(values: Array) -> Grey:
     if zero_background:
         scaled[values == 0] = 0
     return scaled.clip(0, 255, out=scaled).astype(np.uint8)
+
+
+def _without_padding(ordered: Array) -> Array:
+    """Raise a negative filler, such as -32768 outside the field of view, to the true background."""
+    rest = ordered[np.searchsorted(ordered, ordered[0], "right") :]
+    is_padded = ordered[0] < 0 < PADDING_GAP * (rest[-1] - rest[0]) < rest[0] - ordered[0]
+    return ordered.clip(min(rest[0], 0)) if is_padded else ordered
 
 
 def _sample(values: Array) -> Array:

@@ -1,7 +1,7 @@
 """PNG, JPEG, TIFF and the like. Pillow checks the header; OpenCV decodes, keeping 16 bits."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
@@ -15,7 +15,8 @@ from cbir.io.scan import Origin, Slice, Volume
 from cbir.io.voxels import MAX_PICTURE_SIDE, bare, check_shape
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
-PAPER_GREY, PAPER_TOLERANCE = 96, 12
+PAPER_GREY, FRAME_GREY, PAPER_TOLERANCE = 96, 16, 12
+FRAME_INSETS, FRAME_EVENNESS = (0, 4), 2  # in pixels, and in grey levels
 
 
 def size(path: Path) -> tuple[int, int]:
@@ -81,13 +82,24 @@ def _one_channel(values: Array) -> Array:
 
 
 def _without_paper(grey: Array, values: Array) -> Array:
-    """Blacken the bright, even margin that a figure or a screenshot leaves around a scan."""
+    """Blacken the even margin that a figure or a screenshot leaves around a scan."""
     corners = [(x, y) for x in (0, grey.shape[1] - 1) for y in (0, grey.shape[0] - 1)]
-    bright = [(x, y) for x, y in corners if grey[y, x] > PAPER_GREY]
-    if not bright:
+    seeds = [(x, y) for x, y in corners if grey[y, x] > PAPER_GREY]
+    seeds += [*_on_frame(grey), *((x, y) for y, x in _on_frame(grey.T))]
+    if not seeds:
         return values
     paper = np.zeros(np.add(grey.shape, 2), np.uint8)
     flags = 4 | cv2.FLOODFILL_FIXED_RANGE | cv2.FLOODFILL_MASK_ONLY
-    for corner in bright:
-        cv2.floodFill(grey, paper, corner, (0,), (PAPER_TOLERANCE,), (PAPER_TOLERANCE,), flags)
+    for seed in seeds:
+        cv2.floodFill(grey, paper, seed, (0,), (PAPER_TOLERANCE,), (PAPER_TOLERANCE,), flags)
     return np.where(cv2.dilate(paper[1:-1, 1:-1], np.ones((5, 5))), values.min(), values)
+
+
+def _on_frame(grey: Array) -> Iterator[tuple[int, int]]:
+    """Yield a (column, row) on each outer row that is mostly one grey, as no tissue or noise is."""
+    height, width = grey.shape
+    for row in (row % height for inset in FRAME_INSETS for row in (inset, -1 - inset)):
+        if grey[row].max() > FRAME_GREY:
+            low, middle, high = grey[row].argsort()[[width // 5, width // 2, 4 * width // 5]]
+            if grey[row, middle] > FRAME_GREY and np.ptp(grey[row, [low, high]]) <= FRAME_EVENNESS:
+                yield int(middle), row

@@ -22,9 +22,9 @@ PathLike: TypeAlias = str | os.PathLike[str]
 Scan: TypeAlias = Union[PathLike, "FileBasedImage", Array, Slice, Volume, Source]
 
 
-def each_scan(scans: Iterable[Scan]) -> Iterator[Scan | InputError]:
+def each_scan(scans: PathLike | Iterable[Scan]) -> Iterator[Scan | InputError]:
     """Open up folders and zip files. A file that is named on its own is a scan of its own."""
-    for scan in scans:
+    for scan in [scans] if isinstance(scans, str | os.PathLike) else scans:
         if not isinstance(scan, str | os.PathLike):
             yield scan
         elif not (path := Path(scan)).is_dir() and path.suffix.lower() != ".zip":

@@ -170,10 +170,15 @@ class Volume:
         return self.origin.name or f"scan-{self.fingerprint[:8]}"
 
     @property
+    def is_pictures(self) -> bool:
+        """Whether it is a folder of pictures, which only their names put in order."""
+        return bool(self.origin.files) and not self.oriented
+
+    @property
     def acquired_plane(self) -> Plane:
         """The plane of a thick stack's slices or of a folder's pictures; otherwise axial."""
         size = voxel_size_mm(self.affine)
-        if self.origin.files and not self.oriented:
+        if self.is_pictures:
             return self.plane_across(2)
         is_thick = size.max() > max(THICK_MM, THICK_RATIO * np.median(size))
         return self.plane_across(int(size.argmax())) if is_thick else "axial"
@@ -237,5 +242,5 @@ class Stack:
             axes=self.grid.axes,
             plane=self.grid.plane,
             side_known=self.volume.side_known,
-            number=number,
+            number=int(number),
         )

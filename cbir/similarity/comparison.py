@@ -34,6 +34,7 @@ class Comparison:
     Attributes:
         a: The first slice's path, as given.
         b: The second's.
+        confident: Whether both show a brain. If not, the alignment began from their outlines.
         measures: Each measure, inside A's head.
         bins: How many bins the histograms had.
         markers: How many windows steered the elastic warp; None without one.
@@ -46,6 +47,7 @@ class Comparison:
 
     a: str
     b: str
+    confident: bool
     measures: dict[str, float]
     bins: int
     markers: int | None
@@ -70,7 +72,9 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `cbir compare --json` prints."""
-        about_it = {"a": self.a, "b": self.b, "bins": self.bins, "markers": self.markers}
+        about_it = {
+            name: getattr(self, name) for name in ("a", "b", "confident", "bins", "markers")
+        }
         return about_it | self.measures | {"to_b": self.to_b.tolist()}
 
 
@@ -155,23 +159,8 @@ class _Fixed:
         image: Slice | None = None,
     ) -> Comparison:
         """Align a view of another slice, starting from the two poses or else the two outlines."""
-        if (
-            self.pose is not None
-            and atlas_pose is not None
-            and plane_of(self.pose) == plane_of(atlas_pose)
-        ):
-            to_b = Frame.of(atlas_pose).to_slice @ np.linalg.inv(Frame.of(self.pose).to_slice)
-            start = to_b @ self.view.to_original
-        else:
-            turn = (
-                self.image.to_upright
-                if image is None
-                else image.to_upright.T @ self.image.to_upright
-            )
-            ours, theirs = (np.argwhere(m)[:, ::-1] for m in (self.mask, _head(label, original)))
-            start = original.to_original @ about(
-                turn * np.sqrt(len(theirs) / len(ours)), ours.mean(0), theirs.mean(0)
-            )
+        by_poses = self._start_by_poses(atlas_pose)
+        start = self._start_by_outlines(label, original, image) if by_poses is None else by_poses
         moving = original.resized(
             1 / np.hypot.reduce(np.linalg.solve(original.to_original, start)[:2, :2], 1)
         )
@@ -193,6 +182,7 @@ class _Fixed:
         return Comparison(
             a=self.image.origin.label,
             b=label,
+            confident=by_poses is not None,
             measures={name: pair.measure(name) for name in measures},
             bins=self.bins,
             markers=markers,
@@ -203,6 +193,18 @@ class _Fixed:
             sources=transform(moving.to_original[:2], where),
             to_upright=self.image.to_upright,
         )
+
+    def _start_by_poses(self, atlas_pose: Floats | None) -> Floats | None:
+        if self.pose is None or atlas_pose is None or plane_of(self.pose) != plane_of(atlas_pose):
+            return None
+        to_b = Frame.of(atlas_pose).to_slice @ np.linalg.inv(Frame.of(self.pose).to_slice)
+        return to_b @ self.view.to_original
+
+    def _start_by_outlines(self, label: str, original: View, image: Slice | None) -> Floats:
+        turn = (np.eye(2) if image is None else image.to_upright.T) @ self.image.to_upright
+        ours, theirs = (np.argwhere(m)[:, ::-1] for m in (self.mask, _head(label, original)))
+        scale = np.sqrt(len(theirs) / len(ours))
+        return original.to_original @ about(turn * scale, ours.mean(0), theirs.mean(0))
 
 
 def _head(label: str, view: View) -> Bools:

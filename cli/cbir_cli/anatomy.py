@@ -199,9 +199,9 @@ def compare(
         }
         for name in MEASURES
     ]
-    Output(as_json, as_csv).emit(
-        [found.to_dict()], lambda _: table(rows, f"{b} aligned with {a}; {found.bins} bins")
-    )
+    doubt = "" if found.confident else " (unsure: they do not both show a brain)"
+    title = f"{b} aligned with {a}; {found.bins} bins{doubt}"
+    Output(as_json, as_csv).emit([found.to_dict()], lambda _: table(rows, title))
     if plot:
         cbir.plot(found, plot)
         say(f"Wrote {plot}")

@@ -111,7 +111,8 @@ def list_scans(index: o.IndexPath, as_json: o.Json = False, as_csv: o.Csv = Fals
         rows = [
             {key: scan[key] for key in ("name", "patient", "slices")}
             | {"planes": " ".join(scan["planes"]), "atlas": scan["is_atlas"] or None}
-            | {"side": None if scan["side_known"] else "unknown", "source": scan["source"]}
+            | {"side": None if scan["side_known"] else "unknown"}
+            | {"place": None if scan["placed_confidently"] else "unsure", "source": scan["source"]}
             for scan in scans
         ]
         table(rows, f"{index}: {len(rows)} volumes, method {opened.method}")

@@ -32,5 +32,6 @@ async def read_upload(
         try:
             scan = await run_in_threadpool(cbir.read, path, frame)
         except cbir.InputError as error:
-            raise cbir.InputError(name, error.cause.replace(str(path), name)) from None
+            cause = error.cause.replace(str(path), name).replace(" with --frame", "")
+            raise cbir.InputError(name, cause) from None
     return replace(scan, origin=replace(scan.origin, label=name))

@@ -7,11 +7,13 @@ import { showLocation } from "./where.js";
 const hints = $("hints").elements;
 let hasIndex = false;
 let file = null;
+let frame = null; // of a 4-D series
 let volume = null; // the pictures of a volume stay here, in the page: the server keeps nothing
 
 /** Run a step of the page's work, showing that it is busy and what went wrong. */
 async function attempt(work) {
   document.body.classList.add("busy");
+  $("frames").hidden = true;
   try {
     await work();
     showError(null);
@@ -19,13 +21,14 @@ async function attempt(work) {
     showError(error);
     $("where").hidden = $("similar").hidden = $("no-index").hidden = true;
     $("welcome").hidden = false;
+    $("frames").hidden = !error.message.includes("4-D series");
   } finally {
     document.body.classList.remove("busy");
   }
 }
 
 function currentQuery() {
-  const stated = { name: file.name, ...Object.fromEntries(new FormData($("hints"))), plane: null };
+  const stated = { name: file.name, frame, ...Object.fromEntries(new FormData($("hints"))), plane: null };
   if (!volume) return { body: file, parameters: stated };
   const { picture, hemisphere } = volume.slices[$("slice").value];
   const { plane, pixel_size_mm, convention, patient } = volume;
@@ -50,9 +53,10 @@ async function answer() {
 
 const update = latest(() => attempt(answer));
 
-const open = latest((chosen, plane) => attempt(async () => {
-  volume = await json("open", { name: chosen.name, plane }, chosen);
+const open = latest((chosen, options = {}) => attempt(async () => {
   file = chosen;
+  frame = options.frame;
+  volume = await json("open", { name: chosen.name, ...options }, chosen);
   $("hints").reset();
   clearMarks();
   if (volume) {
@@ -94,8 +98,12 @@ for (const kind of ["dragover", "dragleave", "drop"]) {
     if (kind === "drop") take(event.dataTransfer.files);
   });
 }
-$("hints").addEventListener("change", ({ target }) => (target === hints.plane ? open(file, target.value) : update()));
+$("hints").addEventListener("change", ({ target }) => (target === hints.plane ? open(file, { plane: target.value, frame }) : update()));
 $("hints").addEventListener("submit", (event) => event.preventDefault());
+$("frames").addEventListener("submit", (event) => {
+  event.preventDefault();
+  open(file, { frame: event.target.elements.frame.value });
+});
 $("slice").addEventListener("input", () => update());
 $("query-frame").addEventListener("wheel", (event) => {
   if (!volume) return;
