@@ -25,7 +25,7 @@ def test_a_run_that_is_cut_off_resumes_to_the_same_weights(manifest, tmp_path, m
             yield step
 
     monkeypatch.setattr(trainer, "CHECKPOINT_STEPS", 2)
-    recipe = {"steps": 3, "painter_steps": 2, "batch_size": 4}
+    recipe = {"steps": 5, "batch_size": 4}
     cbir.train(manifest, tmp_path / "whole.onnx", **recipe)
     with pytest.raises(KeyboardInterrupt):
         cbir.train(manifest, tmp_path / "resumed.onnx", progress=cut_off, **recipe)

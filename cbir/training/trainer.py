@@ -20,6 +20,7 @@ from cbir.training.optimiser import Muon
 from cbir.training.recipe import Recipe
 
 CHECKPOINT_STEPS = 100
+PLACER_STEPS_TO_PAINTER = 9
 WARMUP_STEPS = 50
 LEARNING_RATES = (0.016, 0.003)  # of Muon and of Adam
 DECAY_SHARE = 0.7  # of the run, over which the rates fall to zero
@@ -41,7 +42,7 @@ def run(recipe: Recipe, output: Path, progress: Progress = silent) -> dict[str, 
     torch.manual_seed(recipe.seed)
     network = load(Path(recipe.start_from)) if recipe.start_from else Network()
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    last = recipe.steps + recipe.painter_steps
+    last = recipe.steps + recipe.steps // PLACER_STEPS_TO_PAINTER
     stages = [
         Stage(network.placer, range(recipe.steps), placing, _optimisers(network.placer)),
         Stage(network.painter, range(recipe.steps, last), painting, _optimisers(network.painter)),

@@ -35,10 +35,7 @@ def train(
         Path, Option("--output", "-o", metavar="FILE", help="The weights to write (ONNX).")
     ] = Path("weights.onnx"),
     split: Annotated[str, Option(metavar="NAME", help="The rows to train on.")] = "train",
-    steps: Annotated[int, Option(metavar="N", help="Of the part that places.")] = TRAINING_STEPS,
-    painter_steps: Annotated[
-        int | None, Option(metavar="N", help="Of the part that paints; by default a ninth as many.")
-    ] = None,
+    steps: Annotated[int, Option(metavar="N", help="How long to train.")] = TRAINING_STEPS,
     batch_size: Annotated[int, Option(metavar="N", help="Slices in each step.")] = TRAINING_BATCH,
     seed: Annotated[int, Option(metavar="N", help="Of all that is random.")] = 0,
     start_from: Annotated[
@@ -55,7 +52,6 @@ def train(
         output,
         split=split,
         steps=steps,
-        painter_steps=painter_steps,
         batch_size=batch_size,
         seed=seed,
         start_from=start,
