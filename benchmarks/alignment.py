@@ -67,10 +67,8 @@ def overlaps(query: corpus.Query, other: np.ndarray) -> list[float]:
     )
     warp = columns + shift[..., 0], rows + shift[..., 1]
     labels = built_in().cut(query.pose, columns[0], rows[:, 0])
-    warped, warped_labels = (
-        cv2.remap(other, *warp, cv2.INTER_LINEAR),
-        cv2.remap(labels, *warp, cv2.INTER_NEAREST),
-    )
+    warped = cv2.remap(other, *warp, cv2.INTER_LINEAR)
+    warped_labels = cv2.remap(labels, *warp, cv2.INTER_NEAREST)
     return [
         mean_dice(
             labels,
@@ -82,7 +80,8 @@ def overlaps(query: corpus.Query, other: np.ndarray) -> list[float]:
 
 def optimum_is_true(fixed: np.ndarray, other: np.ndarray) -> list[bool]:
     """Every candidate is resampled alike: the true one too is a quarter of a pixel off."""
-    mask, middle = head_mask(fixed) > 0, np.array(fixed.shape[::-1]) / 2
+    mask = head_mask(fixed) > 0
+    middle = np.array(fixed.shape[::-1]) / 2
     matrices = (
         about(rotation(a), middle, middle + (dx, dy) + 0.25) for a, dx, dy in [(0, 0, 0), *WRONG]
     )

@@ -60,7 +60,8 @@ if __name__ == "__main__":
         sensitivity=100 * np.mean([is_flagged(with_lesion(q)) for q in healthy]),
     )
     for member in corpus.members(options.manifest, options.split, "lesion"):
-        (ill, well), stack = STROKES[member.patient], member.stack("axial")
+        ill, well = STROKES[member.patient]
+        stack = member.stack("axial")
         flags = [
             [is_flagged(corpus.cut(member, stack, k).pixels) for k in numbers]
             for numbers in (ill, [k for r in well for k in r])

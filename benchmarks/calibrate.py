@@ -59,8 +59,11 @@ def errors_mm(features, truth: np.ndarray | None) -> tuple[float, float]:
     """Return a reading's error of level, and its mean error of place."""
     if truth is None or plane_of(truth) != features.plane:
         return np.inf, np.inf
-    pose, size, across = features.atlas_pose, features.image.size, AXES[features.plane][2]
-    centre, true_centre = brain_centre(pose, size), brain_centre(truth, size)
+    pose = features.atlas_pose
+    size = features.image.size
+    across = AXES[features.plane][2]
+    centre = brain_centre(pose, size)
+    true_centre = brain_centre(truth, size)
     if centre is None or true_centre is None:
         return np.inf, np.inf
     truth = mirrored(truth) if across == 0 and truth[0] @ true_centre < 0 else truth
@@ -87,7 +90,8 @@ def dense(options) -> None:
     readings, answers = [], []
     for pixels, pixel_mm, truth in pictures(options):
         image = replace(cbir.read(pixels), pixel_mm=pixel_mm and np.full(2, float(pixel_mm)))
-        best, easel = shipped().best_reading(image), Easel(image)
+        best = shipped().best_reading(image)
+        easel = Easel(image)
         others = (
             [shipped().read(image, easel.draw(g), g) for g in list(easel.readings())[1:4]]
             if pixel_mm
@@ -125,7 +129,9 @@ def dense(options) -> None:
 def counts(options) -> None:
     """Find how high a count method's peak must be, over references of three lengths."""
     reference, *others = corpus.members(options.manifest, options.split, "healthy")
-    asked, margins, errors = list(corpus.queries(others, step_mm=32)), [], []
+    asked = list(corpus.queries(others, step_mm=32))
+    margins = []
+    errors = []
     image = nib.load(corpus.path(reference))
     axis = cbir.read(image).axis("axial")
     for method, step in (

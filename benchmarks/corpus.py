@@ -67,7 +67,8 @@ def queries(scans: Iterable[Member], plane: str = "axial", step_mm: float = 8) -
 
 def deformed(image: nib.Nifti1Image, seed: int) -> nib.Nifti1Image:
     """Return a copy of a scan under a random smooth warp of a few millimetres, and resized."""
-    rng, values = np.random.default_rng(seed), np.asarray(image.dataobj)
+    rng = np.random.default_rng(seed)
+    values = np.asarray(image.dataobj)
     for axis in (0, 2):  # two warps, each within parallel planes, make one in 3-D
         planes = np.ascontiguousarray(np.moveaxis(values, axis, 0))
         shape = planes.shape[1:]

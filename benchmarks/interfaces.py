@@ -77,11 +77,9 @@ def main() -> None:
         __doc__, small=Path("build/scale/100"), large=Path("build/scale/3000")
     )
     scans = corpus.members(options.manifest.absolute(), options.split, "healthy")
-    small, large, asked = (
-        options.small.absolute(),
-        options.large.absolute(),
-        list(corpus.queries(scans)),
-    )
+    small = options.small.absolute()
+    large = options.large.absolute()
+    asked = list(corpus.queries(scans))
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         cv2.imwrite("small.png", asked[7].pixels)

@@ -76,12 +76,11 @@ def by_dino(query: corpus.Query, others: list) -> list:
 
 
 def ventricles(asked: list, archive: list, index: cbir.Index, with_dino: bool) -> None:
-    by_name, errors = {member.name: member for member in archive}, {}
+    by_name = {member.name: member for member in archive}
+    errors = {}
     for query in asked:
-        size, others = (
-            ventricle_cm2(query.member, query.number),
-            [m for m in archive if m.name != query.member.name],
-        )
+        size = ventricle_cm2(query.member, query.number)
+        others = [m for m in archive if m.name != query.member.name]
         gaps = {m: abs(ventricle_cm2(m, at_level(m, query.centre)) - size) for m in others}
         hits = cbir.search(query.pixels, index, pixel_size_mm=1, top=5, patient=query.member.name)
         found = {
@@ -135,10 +134,8 @@ def same_person(scans: list, folder: Path, with_dino: bool) -> None:
         m.patient: m
         for m in sorted(filter(stack_of, scans), key=lambda m: m.columns["contrast"] == "T1")
     }
-    owners, index = (
-        {m.name: m.patient for m in first.values()},
-        corpus.index_of(list(first.values()), folder),
-    )
+    owners = {m.name: m.patient for m in first.values()}
+    index = corpus.index_of(list(first.values()), folder)
     right = {}
     for query in corpus.queries([m for m in scans if m.name not in owners], step_mm=36):
         top = {
@@ -165,7 +162,8 @@ def same_person(scans: list, folder: Path, with_dino: bool) -> None:
 
 
 def duplicates(scans: list, index: cbir.Index) -> None:
-    by_name, counts = {member.name: member for member in scans}, Counter()
+    by_name = {member.name: member for member in scans}
+    counts = Counter()
     found = {frozenset((pair.a, pair.b)) for pair in cbir.duplicates(index)}
     for a, b in combinations(by_name.values(), 2):
         is_revisit = {"s1", "s2"} <= {*a.name.split("_"), *b.name.split("_")}
@@ -185,10 +183,8 @@ def duplicates(scans: list, index: cbir.Index) -> None:
 
 def main(folder: Path) -> None:
     options = corpus.arguments(__doc__, dino="yes")
-    with_dino, healthy = (
-        options.dino == "yes",
-        corpus.members(options.manifest, options.split, "healthy"),
-    )
+    with_dino = options.dino == "yes"
+    healthy = corpus.members(options.manifest, options.split, "healthy")
     everyone = [
         m
         for split in {"train", "valid", options.split}

@@ -21,14 +21,13 @@ def main(folder: Path) -> None:
     gftt, dense = (
         corpus.index_of([reference], folder / name, method=name) for name in ("gftt", "dense")
     )
-    stored, method = gftt.archive.reference(0), gftt.archive.method
+    stored = gftt.archive.reference(0)
+    method = gftt.archive.method
     kept = [stored.descriptors[stored.rows(k)].astype(np.float32) for k in range(len(stored.grid))]
 
     def loop(pixels: np.ndarray) -> list[int]:
-        ours, matcher = (
-            method.describe(cbir.read(pixels)).descriptors.astype(np.float32),
-            cv2.BFMatcher(cv2.NORM_L1),
-        )
+        ours = method.describe(cbir.read(pixels)).descriptors.astype(np.float32)
+        matcher = cv2.BFMatcher(cv2.NORM_L1)
         return [
             sum(a.distance < 0.75 * b.distance for a, b in matcher.knnMatch(ours, theirs, 2))
             if len(theirs) > 1
@@ -51,10 +50,8 @@ def main(folder: Path) -> None:
         dino.embed([query.pixels for query in corpus.queries(others[:1], step_mm=1)])
 
     dino.embed(asked[:1])
-    dino_s, ours_s = (
-        seconds(embed_brain_slices),
-        seconds(corpus.index_of, others, folder / "all") / len(others),
-    )
+    dino_s = seconds(embed_brain_slices)
+    ours_s = seconds(corpus.index_of, others, folder / "all") / len(others)
     report("indexing a scan", s=ours_s, dinov2_s=dino_s, times_faster=dino_s / ours_s)
 
 

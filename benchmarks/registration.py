@@ -62,10 +62,8 @@ def selection(scans: list) -> None:
             for k in range(len(grid))
         ]
         for name, chosen in regions.items():
-            true, found = (
-                {k for k, seen in enumerate(present) if seen & set(chosen)},
-                set(cbir.select(volume, name).slices),
-            )
+            true = {k for k, seen in enumerate(present) if seen & set(chosen)}
+            found = set(cbir.select(volume, name).slices)
             counts[name] += len(true), len(true & found), len(found - true)
     for name, (true, right, extra) in counts.items():
         report(

@@ -51,7 +51,8 @@ def grow(index: Path, originals: list[nib.Nifti1Image], numbers: range) -> tuple
 
 
 def measure(folder: Path, asked: list[np.ndarray]) -> dict[str, float]:
-    index, png = cbir.Index(folder), folder.with_name("query.png")
+    index = cbir.Index(folder)
+    png = folder.with_name("query.png")
     cv2.imwrite(str(png), asked[0])
     cold_s = min(
         seconds(

@@ -46,7 +46,8 @@ def run(folder: Path, progress: Progress = silent) -> Demo:
     """Index two heads in `folder`, then locate and search for a slice of a third."""
     from cbir.plots import plot
 
-    query, picture = folder / "slice.png", folder / "demo.png"
+    query = folder / "slice.png"
+    picture = folder / "demo.png"
     with saving(query):
         query.write_bytes(encode(sample("axial"), ".png"))
         shutil.copyfile(COLIN27, folder / COLIN27.name)

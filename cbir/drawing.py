@@ -33,7 +33,8 @@ def upright(view: View, pixel_mm: Floats | None, turn: Floats, atlas_pose: Float
     pixel_mm = np.ones(2) if pixel_mm is None else pixel_mm
     if atlas_pose is None:
         size = view.size * np.diag(view.to_original)[:2]
-        to_mm, centre = turn.T * (size * pixel_mm).max() / PIXELS, (size - 1) / 2
+        to_mm = turn.T * (size * pixel_mm).max() / PIXELS
+        centre = (size - 1) / 2
     else:
         to_slice = Frame.of(atlas_pose).to_slice
         to_mm = pixel_mm[:, None] * to_slice[:2, :2] * FIELD_MM / PIXELS / frame.PIXEL_MM
@@ -53,7 +54,8 @@ def query_view(image: Slice, atlas_pose: Floats | None) -> View:
 def stored_view(target: Target, number: int) -> View:
     """Return the picture of an indexed slice, from its preview."""
     grid = target.reference.grid
-    preview, size_mm = target.archive.preview(target.entry, number), voxel_size_mm(grid.affine)[:2]
+    preview = target.archive.preview(target.entry, number)
+    size_mm = voxel_size_mm(grid.affine)[:2]
     return upright(preview, size_mm, grid.to_upright, target.reference.atlas_pose(number))
 
 

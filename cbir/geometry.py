@@ -95,7 +95,8 @@ def voxel_size_mm(affine: Floats) -> Floats:
 def nearest_permutation(matrix: Floats) -> Floats:
     """Return the signed permutation matrix whose columns point most nearly as `matrix`'s do."""
     size = len(matrix)
-    cosines, columns = np.abs(matrix) / np.hypot.reduce(matrix), range(size)
+    cosines = np.abs(matrix) / np.hypot.reduce(matrix)
+    columns = range(size)
     rows = max(permutations(columns), key=lambda rows: cosines[rows, columns].sum())
     result = np.zeros((size, size))
     result[rows, columns] = np.copysign(1, matrix[rows, columns])

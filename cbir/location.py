@@ -80,7 +80,8 @@ class Location:
     ) -> "Location":
         """Read the answer off a query's votes."""
         reference, best = target.reference, votes.series.best
-        scan, grid = target.archive.scan_of[target.entry], reference.grid
+        scan = target.archive.scan_of[target.entry]
+        grid = reference.grid
         if best is None:
             return cls(image, scan.name, reason=f"no slice of {scan.name} matches it")
         across = geometry.AXES[grid.plane][2]

@@ -90,10 +90,8 @@ def _location(row: list[Axes], found: Location, with_tissue: bool) -> None:
     query, legend, *_, match, curve = row
     for axes in row[1:]:
         axes.set_axis_off()
-    view, sides = (
-        drawing.query_view(found.image, found.atlas_pose),
-        found.side_known and found.plane != "sagittal",
-    )
+    view = drawing.query_view(found.image, found.atlas_pose)
+    sides = found.side_known and found.plane != "sagittal"
     side_note = "" if found.side_known or found.slice is None else ", side unknown"
     title = f"{_short(found.query, found.image.number)}\n{found.plane or 'query'}{side_note}"
     palette = drawing.colours(found.regions)

@@ -117,7 +117,8 @@ class QueryStack:
 
     def slice(self, number: int) -> Slice:
         """Return a slice, with all that the header, the placing and the hints say of it."""
-        image, volume = self.stack.slice(number), self.stack.volume
+        image = self.stack.slice(number)
+        volume = self.stack.volume
         if self.placed and volume.side_known and image.plane == "sagittal":
             image = replace(
                 image, hemisphere=side_of(self.stack.grid, number, self.placed.to_atlas)

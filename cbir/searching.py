@@ -92,7 +92,8 @@ class Searcher:
 
     def search(self, image: Slice) -> SearchResult:
         """Search for one slice."""
-        method, planes = self.archive.method, self.archive.planes
+        method = self.archive.method
+        planes = self.archive.planes
         is_dense = isinstance(method, Dense)
         if not is_dense:
             image = replace(image, plane=image.plane or min(planes, default="axial"))

@@ -44,7 +44,8 @@ def locate_whole(query: QueryStack, method: Dense, target: Target) -> LocatedSta
     assert placed
     if not (matched := match_stack(stack, placed, method, target)):
         return None
-    (fit, to_reference), reference = matched, target.reference
+    fit, to_reference = matched
+    reference = target.reference
     assert reference.to_atlas is not None
     to_reference = np.linalg.solve(
         reference.to_atlas, refined(placed.volume, reference.to_atlas @ to_reference)
@@ -56,7 +57,8 @@ def locate_whole(query: QueryStack, method: Dense, target: Target) -> LocatedSta
     centres = _steadied(
         [brain_centre(through(reference.to_atlas, p), size) for p in poses], poses, target
     )
-    locations, name = [], target.archive.scan_of[target.entry].name
+    locations = []
+    name = target.archive.scan_of[target.entry].name
     for number, (pose, centre) in enumerate(zip(poses, centres, strict=True)):
         image = query.slice(number)
         if centre is None:

@@ -91,7 +91,9 @@ class LabelMap:
     def encode(self) -> bytes:
         """Return the map as an .npz file, cut down to the box that holds labels."""
         filled = np.argwhere(self.voxels)
-        first, affine, file = filled.min(0), self.affine.copy(), io.BytesIO()
+        first = filled.min(0)
+        affine = self.affine.copy()
+        file = io.BytesIO()
         affine[:3, 3] = transform(self.affine[:3], first)
         voxels = np.ascontiguousarray(self.voxels[tuple(map(slice, first, filled.max(0) + 1))])
         table = json.dumps([astuple(structure) for structure in self.structures])

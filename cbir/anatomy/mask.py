@@ -40,10 +40,12 @@ def brain_pixels(atlas_pose: Floats, size: Floats) -> Floats:
     """Return the (2, n) pixels in the brain, one each `STEP_MM`, of a picture of that size."""
     *along, across = AXES[plane_of(atlas_pose)]
     (a, b), (c, d) = atlas_pose[along, :2].tolist()
-    lattice, inverse = _lattice(*along), np.array([[d, -b], [-c, a]]) / (a * d - b * c or np.inf)
+    lattice = _lattice(*along)
+    inverse = np.array([[d, -b], [-c, a]]) / (a * d - b * c or np.inf)
     pixels = inverse @ (lattice - atlas_pose[along, 2:])
     points = np.empty((3, lattice.shape[1]))
-    points[along], points[across] = lattice, atlas_pose[across, :2] @ pixels + atlas_pose[across, 2]
+    points[along] = lattice
+    points[across] = atlas_pose[across, :2] @ pixels + atlas_pose[across, 2]
     in_picture = (pixels > -0.5) & (pixels < size[:, None] - 0.5)
     return np.compress(in_brain(points) & in_picture[0] & in_picture[1], pixels, 1)
 

@@ -38,8 +38,10 @@ class Fixed:
         self, moving: Volume, start: Floats, effort: tuple[int, int] = THOROUGH
     ) -> Floats | None:
         """Improve the 4x4 from a volume's RAS space to this one's, or return None if that fails."""
-        (count, steps), (voxels, affine) = effort, coarse(moving)
-        to_voxel, points = np.linalg.inv(start @ affine)[:3], self._points[:count]
+        count, steps = effort
+        voxels, affine = coarse(moving)
+        to_voxel = np.linalg.inv(start @ affine)[:3]
+        points = self._points[:count]
         seen = _are_inside(points @ to_voxel.T, voxels)
         if seen.sum() < max(MIN_COVER * len(seen), 500):
             return None
@@ -78,7 +80,8 @@ def refined_pose(pixels: Grey, atlas_pose: Floats) -> Floats:
     width = 2 * int(1.5 / pixel_size_mm(atlas_pose).mean()) + 1
     columns, rows = points.astype(np.float32)[:, None]
     values = cv2.remap(cv2.blur(pixels, (width, width)), columns, rows, cv2.INTER_LINEAR)[0]
-    (voxels, affine), points = small_volume(MEAN_HEAD), homogeneous(points.T).T
+    voxels, affine = small_volume(MEAN_HEAD)
+    points = homogeneous(points.T).T
     found = through(
         affine,
         climb(points, values, voxels, through(np.linalg.inv(affine), atlas_pose), SLICE_STEPS),

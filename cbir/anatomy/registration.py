@@ -58,10 +58,8 @@ class Registration:
 
         If the side is unknown, the file states no orientation, so that no reader takes it as known.
         """
-        scan, onto = (
-            self.scan.evenly_spaced(),
-            (self.reference or read_volume(ATLAS)).evenly_spaced(),
-        )
+        scan = self.scan.evenly_spaced()
+        onto = (self.reference or read_volume(ATLAS)).evenly_spaced()
         values = np.nan_to_num(scan.values, posinf=0, neginf=0).astype(np.float32)
         onto = replace(onto, oriented=onto.oriented and self.side_known)
         _save(Path(path), values, self.to_reference @ scan.affine, onto, order=1)
@@ -105,13 +103,15 @@ def register(scan: Scan, to: Scan | None = None, *, frame: int | None = None) ->
     start = _matched(placed)
     found = atlas().refine(placed.volume, start)
     to_atlas = (start if found is None else found) @ placed.from_file
-    confident, side_known = placed.confident and found is not None, placed.volume.side_known
+    confident = placed.confident and found is not None
+    side_known = placed.volume.side_known
     if to is None:
         return Registration(to_atlas, to_atlas, confident, side_known, volume, None)
     other = register(to, frame=frame)
     start = np.linalg.solve(other.to_atlas, to_atlas)
     found = Fixed(*coarse(other.scan), other.to_atlas).refine(volume, start)
-    confident, side_known = confident and other.confident, side_known and other.side_known
+    confident = confident and other.confident
+    side_known = side_known and other.side_known
     return Registration(
         to_atlas, start if found is None else found, confident, side_known, volume, other.scan
     )

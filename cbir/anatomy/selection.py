@@ -74,7 +74,8 @@ def select(
     check_choice("plane", plane, PLANES)
     chosen, side = labels.built_in().find(region)
     volume = read_volume(scan, frame)
-    placed, origin = place_or_refuse(volume, shipped()), volume.origin
+    placed = place_or_refuse(volume, shipped())
+    origin = volume.origin
     if side and not placed.volume.side_known:
         raise _side_unknown(origin.label, side)
     stack = placed.volume.stack(plane or placed.volume.acquired_plane)
@@ -147,7 +148,8 @@ def slices_through(atlas_points: Floats, grid: Grid, to_atlas: Floats) -> list[i
 
 def _reread(archive: Archive, entry: int) -> Stack:
     """Read a stack from its source again, if that is still the scan that was indexed."""
-    scan, grid = archive.scan_of[entry], archive.grid(entry)
+    scan = archive.scan_of[entry]
+    grid = archive.grid(entry)
     fingerprint, frame = archive.snapshot.rows(
         "SELECT fingerprint, frame FROM volumes WHERE volume = ?", [scan.name]
     )[0]

@@ -113,7 +113,8 @@ class Editor:
                 report.reject(error)
             if self._writer.pending_bytes > COMMIT_BYTES or time.monotonic() - last_commit > wait_s:
                 self._commit(sources, addition)
-                wait_s, last_commit = min(2 * wait_s, LONGEST_COMMIT_S), time.monotonic()
+                wait_s = min(2 * wait_s, LONGEST_COMMIT_S)
+                last_commit = time.monotonic()
         if fresh or addition != Addition():
             joined = self._commit(sources if scans else None, addition)
             report.notes.extend(joined.notes)

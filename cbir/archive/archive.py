@@ -70,7 +70,8 @@ class Archive:
         for entry, volume, plane, *geometry in zip(
             *(c.tolist() for c in stacks.values()), strict=True
         ):
-            self.entries[volume, plane], self.scan_of[entry] = entry, self.scans[volume]
+            self.entries[volume, plane] = entry
+            self.scan_of[entry] = self.scans[volume]
             self.scans[volume].planes[plane] = len(geometry[1])
             self._geometry[entry] = (plane, *geometry)
         self.reference = lru_cache(4096)(self._reference)

@@ -75,19 +75,21 @@ class Ingest:
     def __call__(self, scan: Scan) -> Prepared:
         """Read, place and describe a scan."""
         volume = checked(read_volume(scan, self.frame))
-        fingerprint, name, label = volume.fingerprint, volume.name, volume.origin.label
+        fingerprint = volume.fingerprint
+        name = volume.name
+        label = volume.origin.label
         if all(
             (fingerprint, plane) in self.known for plane in self.planes or [volume.acquired_plane]
         ):
             return Prepared(volume.origin, fingerprint, name)
         dense = isinstance(self.method, Dense)
-        to_atlas, sampled, sure = self.to_atlas, {}, self.to_atlas is not None
+        to_atlas = self.to_atlas
+        sampled = {}
+        sure = self.to_atlas is not None
         if to_atlas is None and (placed := place(volume, placer(self.method))):
-            volume, to_atlas, sure = (
-                placed.volume,
-                refined(placed.volume, placed.to_atlas),
-                placed.confident,
-            )
+            volume = placed.volume
+            to_atlas = refined(placed.volume, placed.to_atlas)
+            sure = placed.confident
             sampled = {volume.acquired_plane: placed.features} if dense else {}
         if dense and to_atlas is None:
             raise NotAScanError(label, why_unplaced(volume))

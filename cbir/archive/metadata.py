@@ -120,7 +120,8 @@ class Metadata:
         for volume in volumes:
             for alias in volume.aliases:
                 by_alias[alias].append(volume)
-        of_file, of_patient = defaultdict(list), defaultdict(list)
+        of_file = defaultdict(list)
+        of_patient = defaultdict(list)
         for line, row in self._rows.items():
             file = row[self._file_column] if self._file_column else ""
             try:
@@ -151,7 +152,8 @@ class Metadata:
 
 def _aliases(patient: str, salt: str) -> set[str]:
     """Return what an index may call a table's patient: by id, as in BIDS, or by a hash."""
-    plain, pseudonym = patient.casefold(), table_patient(patient, salt, {}).casefold()
+    plain = patient.casefold()
+    pseudonym = table_patient(patient, salt, {}).casefold()
     return {plain, pseudonym, f"sub-{plain}", hashed(f"dicom:{patient}", salt)}
 
 

@@ -22,5 +22,6 @@ def decode(content: bytes, shape: tuple[int, int]) -> View:
     pixels = np.zeros((2, 2), np.uint8)
     if content:
         pixels = np.asarray(cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_GRAYSCALE))
-    size, full = np.array(pixels.shape[::-1]), np.array(shape)
+    size = np.array(pixels.shape[::-1])
+    full = np.array(shape)
     return View(pixels, about(np.diag(full / size), (size - 1) / 2, (full - 1) / 2))

@@ -141,7 +141,8 @@ class Volumes:
 
     def _patient(self, identity: str) -> str:
         """Return the label that a patient already has, or a new one that no other has."""
-        code, label = hashed(identity, self._salt), patient_label(identity, self._salt)
+        code = hashed(identity, self._salt)
+        label = patient_label(identity, self._salt)
         if known := self._run("SELECT patient FROM volumes WHERE identity = ? LIMIT 1", code):
             return str(known[0][0])
         is_taken = self._run("FROM volumes WHERE patient = ? AND identity <> ?", label, code)

@@ -69,10 +69,8 @@ class Member:
     def brain(self, stack: Stack, number: int) -> tuple[Floats, float]:
         """Return the MNI centroid of the brain in a slice, and its area in square millimetres."""
         assert self.to_mni is not None
-        pose, size = (
-            through(self.to_mni, stack.grid.pose(number)),
-            np.array(stack.grid.shape, float),
-        )
+        pose = through(self.to_mni, stack.grid.pose(number))
+        size = np.array(stack.grid.shape, float)
         pixels = brain_pixels(pose, size)
         centre = pixels.mean(1) if pixels.size else size / 2
         own_area = STEP_MM**2 / abs(np.linalg.det(self.to_mni)) ** (2 / 3)

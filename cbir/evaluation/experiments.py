@@ -104,17 +104,17 @@ def evaluate(
         raise UsageError(
             f"that truth is of a reference's slices, and {experiment} has no reference"
         )
-    references, relevant = references if is_localisation else (), column_name(relevant)
+    references = references if is_localisation else ()
+    relevant = column_name(relevant)
     paths = [Path(path) for path in ([scans] if isinstance(scans, str | os.PathLike) else scans)]
-    found, table = (
-        cohort.gather(paths, split),
-        None if metadata is None else Metadata(Path(metadata)),
-    )
+    found = cohort.gather(paths, split)
+    table = None if metadata is None else Metadata(Path(metadata))
     patients, others = _choose(
         [m for m in found if isinstance(m, Member)], group, limit, references
     )
 
-    database, report = Path(output, "results.duckdb"), Path(output, f"{experiment}.html")
+    database = Path(output, "results.duckdb")
+    report = Path(output, f"{experiment}.html")
     with closing(Results(database)) as results:
         study = Study(Path(output), results, cluster, progress, frame)
         for error in (item for item in found if isinstance(item, InputError)):

@@ -108,7 +108,8 @@ class Localisation:
             for label, side in sides.items():
                 start = time.perf_counter()
                 votes = method.vote(features, standard.reference, side)
-                ms, best = 1000 * (time.perf_counter() - start + describing_s), votes.series.best
+                ms = 1000 * (time.perf_counter() - start + describing_s)
+                best = votes.series.best
                 snr = None if best is None else float(votes.series.snr[best])
                 yield (
                     (standard, label),
@@ -145,7 +146,8 @@ class Localisation:
             expected = {k: to_position @ [*centre, 1] for k, centre in centres.items()}
             unit_mm = float(1 / np.linalg.norm(to_position[:3]))
         for number, position in expected.items():
-            errors_mm, answer = np.abs(theirs.positions - position) * unit_mm, said[number]
+            errors_mm = np.abs(theirs.positions - position) * unit_mm
+            answer = said[number]
             error_mm = errors_mm.max() if answer.found is None else errors_mm[answer.found]
             yield (
                 number,
@@ -172,11 +174,9 @@ def read_expected(path: Path, scans: Directory) -> Expected:
     expected: dict[tuple[str, str, str], dict[int, float]] = {}
     for line, row in read_table(path, any_of=("expected",)).items():
         try:
-            scan, number, value = (
-                row.get("scan") or row["file"],
-                float(row["slice"]),
-                float(row["expected"]),
-            )
+            scan = row.get("scan") or row["file"]
+            number = float(row["slice"])
+            value = float(row["expected"])
             if number % 1 or not 0 <= value < np.inf:
                 raise ValueError
         except (KeyError, ValueError) as error:
@@ -224,7 +224,8 @@ def _baseline_once(columns: Columns) -> Columns:
 
 
 def _figures(part: Columns, tolerance_mm: float) -> dict[str, Any]:
-    errors_mm, located = part["error_mm"], ~np.isnan(part["found"])
+    errors_mm = part["error_mm"]
+    located = ~np.isnan(part["found"])
     is_method = part["method"][0] != BASELINE
     return {
         "truth": part["truth"][0],

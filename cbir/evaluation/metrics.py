@@ -81,7 +81,8 @@ def with_interval(
 ) -> dict[str, float | None]:
     """Return a mean and its 95% interval, resampling patients: their slices are not independent."""
     _, patient = np.unique(patients, return_inverse=True)
-    totals, counts = np.bincount(patient, values), np.bincount(patient)
+    totals = np.bincount(patient, values)
+    counts = np.bincount(patient)
     low = high = None
     if len(counts) > 1:
         drawn = np.random.default_rng(0).multinomial(

@@ -52,8 +52,10 @@ def readable(rows: list[Record], tolerance_mm: float) -> list[dict[str, str]]:
 
 
 def _cell(row: Record, name: str) -> str:
-    value, digits = row[name], 2 if name in FINE else 0 if name in WHOLE else 1
+    value = row[name]
+    digits = 2 if name in FINE else 0 if name in WHOLE else 1
     if not isinstance(value, float):
         return "-" if value is None else str(value)
-    low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
+    low = row.get(f"{name}_low")
+    high = row.get(f"{name}_high")
     return f"{value:.{digits}f}" + ("" if low is None else f" ({low:.{digits}f}-{high:.{digits}f})")

@@ -65,7 +65,9 @@ class Retrieval:
     def _slices(
         self, image: Slice, centre: Floats, others: list[tuple[Member, int]]
     ) -> tuple[Floats, Bools]:
-        features, scores, relevant = self.trial.method.describe(image), [], []
+        features = self.trial.method.describe(image)
+        scores = []
+        relevant = []
         for other, entry in others:
             reference = self.archive.reference(entry)
             assert other.to_mni is not None

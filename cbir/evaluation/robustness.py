@@ -39,7 +39,8 @@ class Robustness:
         """Return a record for each query slice and degradation."""
         if (stack := member.stack(self.trial.plane)) is None:
             return []
-        method, reference = self.trial.method, self.trial.describe(stack.volume)
+        method = self.trial.method
+        reference = self.trial.describe(stack.volume)
         records: list[Record] = []
         for number, centre in member.queries(stack, self.trial.step_mm).items():
             original = stack.slice(number)

@@ -89,7 +89,8 @@ class Study:
 
     def enrol(self, members: list[Member], metadata: Metadata | None) -> None:
         """Read, name and place the scans. Registrations are kept for the next run."""
-        registers, known = self.truth == TRUTHS["registration"], self.results.registrations
+        registers = self.truth == TRUTHS["registration"]
+        known = self.results.registrations
         members = [replace(member, frame=self.frame) for member in members]
         stamps = [member.source.stamp(self.frame) for member in members]
         if registers:
@@ -176,7 +177,8 @@ class Study:
         """Describe the references."""
         standards = []
         for member in references:
-            volume, is_atlas = member.volume(), member.group == "atlas"
+            volume = member.volume()
+            is_atlas = member.group == "atlas"
             reference = trial.describe(volume, np.eye(4) if member.name == builtin.NAME else None)
             people = frozenset([member.patient]) if is_atlas else self.people[member.patient]
             standards.append(

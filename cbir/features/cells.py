@@ -50,7 +50,8 @@ PATCHES = _cosine_patches()
 
 def encode(cells: Floats) -> Grey:
     """Return the 16-byte descriptors of (n, CHANNELS) cells: place in millimetres, then look."""
-    place, look = cells[:, PLACE] + PLACE_ZERO, cells[:, LOOK] / LOOK_STEP + LOOK_ZERO
+    place = cells[:, PLACE] + PLACE_ZERO
+    look = cells[:, LOOK] / LOOK_STEP + LOOK_ZERO
     return (np.hstack([place, look]) + 0.5).clip(0, 255).astype(np.uint8)
 
 

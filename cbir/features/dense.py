@@ -54,7 +54,8 @@ class Dense:
         """The network, loaded on first use."""
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
         with reading("the weights"):
             session = onnxruntime.InferenceSession(self.weights, options, ["CPUExecutionProvider"])
         if [output.name for output in session.get_outputs()] != ["cells"]:

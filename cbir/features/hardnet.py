@@ -89,7 +89,8 @@ def _mutual_matches(ours: Array, theirs: Array) -> tuple[Ints, Ints]:
         distances, rows = two_nearest(queries, candidates, "l2")
         return np.where(distances[:, 0] < RATIO * distances[:, 1], rows[:, 0], -1)
 
-    forth, back = passing(ours, theirs), passing(theirs, ours)
+    forth = passing(ours, theirs)
+    back = passing(theirs, ours)
     mutual = np.flatnonzero((forth >= 0) & (back[forth] == np.arange(len(ours))))
     return mutual, forth[mutual]
 

@@ -62,5 +62,6 @@ class View:
 
 def rotation(degrees: float) -> Floats:
     """Return the 2x2 matrix that turns a picture clockwise."""
-    cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    cosine = np.cos(np.radians(degrees))
+    sine = np.sin(np.radians(degrees))
     return np.array([[cosine, -sine], [sine, cosine]]).round(12)

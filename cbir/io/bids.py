@@ -15,7 +15,8 @@ OTHER_SUFFIXES = re.compile(r"_(bold|sbref|dwi|epi|asl|\w*mask|dseg|probseg|angi
 
 def subject(path: Path) -> str | None:
     """Return the `sub-...` of the subject's folder that a file lies in, or else of its name."""
-    folder, named = _subject_folder(path), _SUBJECT.match(path.name)
+    folder = _subject_folder(path)
+    named = _SUBJECT.match(path.name)
     if folder and (not named or path.name.startswith(f"{folder.name}_")):
         return folder.name
     return named[0] if named else None

@@ -60,7 +60,8 @@ def read(
             np.abs(heights - np.linspace(0, heights[-1], len(found))).max()
             > EVEN_TOLERANCE * spacing
         ):
-            step, positions = (corners[-1] - corners[0]) * spacing / heights[-1], heights / spacing
+            step = (corners[-1] - corners[0]) * spacing / heights[-1]
+            positions = heights / spacing
             check_shape(label, (*found[0].values.shape[:2], round(positions[-1]) + 1))
     affine = np.eye(4)
     affine[:3] = np.column_stack([like.pose[:, :2], step, corners[0]])

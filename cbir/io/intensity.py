@@ -68,6 +68,7 @@ def is_label_map(grey: Grey) -> bool:
     if np.count_nonzero(np.bincount(middle[:, ::2, ::2].ravel())) <= 2:
         return True
     filled = (middle[:, 1:] > 0) & (middle[:, :-1] > 0)
-    equal, count = ((filled & (middle[:, 1:] == middle[:, :-1])).sum((0, 2)), filled.sum((0, 2)))
+    equal = (filled & (middle[:, 1:] == middle[:, :-1])).sum((0, 2))
+    count = filled.sum((0, 2))
     busy = count > count.max() / 4
     return bool(busy.any() and np.percentile(equal[busy] / count[busy], 5) > LABEL_MAP_SAMENESS)

@@ -14,7 +14,8 @@ _FLIP = np.diag([-1.0, -1, 1, 1])
 
 def to_image(volume: Volume) -> Any:
     """Return an evenly spaced volume as an ITK image."""
-    lps, size_mm = _FLIP @ volume.affine, voxel_size_mm(volume.affine)
+    lps = _FLIP @ volume.affine
+    size_mm = voxel_size_mm(volume.affine)
     image = sitk.GetImageFromArray(volume.voxels.T)
     image.SetSpacing(size_mm.tolist())
     image.SetDirection((lps[:3, :3] / size_mm).ravel().tolist())
@@ -24,7 +25,8 @@ def to_image(volume: Volume) -> Any:
 
 def to_transform(affine: Floats, centre: Floats | None = None) -> Any:
     """Return a 4x4 as an ITK transform. To resample, it must go from fixed to moving points."""
-    lps, point = _FLIP @ affine @ _FLIP, _FLIP @ [*(np.zeros(3) if centre is None else centre), 1]
+    lps = _FLIP @ affine @ _FLIP
+    point = _FLIP @ [*(np.zeros(3) if centre is None else centre), 1]
     shift = lps @ point - point
     return sitk.AffineTransform(
         lps[:3, :3].ravel().tolist(), shift[:3].tolist(), point[:3].tolist()

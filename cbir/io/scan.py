@@ -208,11 +208,9 @@ class Volume:
             return self
         wanted = np.arange(round(self.positions[-1]) + 1)
         index = np.interp(wanted, self.positions, np.arange(len(self.positions)))
-        below, above, share = (
-            np.floor(index).astype(int),
-            np.ceil(index).astype(int),
-            np.float32(index % 1),
-        )
+        below = np.floor(index).astype(int)
+        above = np.ceil(index).astype(int)
+        share = np.float32(index % 1)
         voxels, values = (
             a[..., below] * (1 - share) + a[..., above] * share for a in (self.voxels, self.values)
         )

@@ -54,10 +54,8 @@ class Source:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Travel with absolute paths: a worker has its own working folder."""
-        paths, archive = (
-            tuple(map(Path.absolute, self.paths)),
-            self.archive and self.archive.absolute(),
-        )
+        paths = tuple(map(Path.absolute, self.paths))
+        archive = self.archive and self.archive.absolute()
         return Source, (self.kind, paths, self.label, archive, self.like)
 
     def stamp(self, options: object) -> str | None:

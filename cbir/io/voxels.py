@@ -56,7 +56,8 @@ def to_scan(values: Array, affine: Floats, origin: Origin, **known: Any) -> Volu
     if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
         raise InputError(origin.label, "has a header whose geometry cannot be inverted")
     volume = Volume(to_grey(values), values, affine, origin, **known)
-    size_mm, spread = voxel_size_mm(affine), np.array(values.shape) > 1
+    size_mm = voxel_size_mm(affine)
+    spread = np.array(values.shape) > 1
     if volume.sized:
         check_field(origin.label, (size_mm * values.shape)[spread].max())
     if spread.all():

@@ -50,11 +50,10 @@ def match(query: Features, reference: Reference, side: int, pose: Floats | None 
     lists = _list_numbers(query.descriptors, side < 0)
     found, squares = _lists(reference).nearest(query.descriptors, lists)
     rows = np.flatnonzero(found >= 0)
-    found, sameness = found[rows], np.exp(squares[rows] / -(SAME_HEAD_DISTANCE**2))[:, None]
-    ours, theirs = (
-        cells.place_of(query.descriptors[rows]),
-        cells.place_of(reference.descriptors[found]),
-    )
+    found = found[rows]
+    sameness = np.exp(squares[rows] / -(SAME_HEAD_DISTANCE**2))[:, None]
+    ours = cells.place_of(query.descriptors[rows])
+    theirs = cells.place_of(reference.descriptors[found])
     if pose is not None:
         ours += (1 - sameness) * transform(pose - query.placement.pose, query.points[rows])
     from_atlas = np.linalg.inv(reference.to_atlas)[:3] * (side, 1, 1, 1)
@@ -82,7 +81,8 @@ def vote(query: Features, reference: Reference, hemisphere: Hemisphere | None) -
 def votes_at(pose: Floats, centre: Floats, fit: Fit, reference: Reference, sure: bool) -> Votes:
     """Let each match of a fit vote for the level that it implies at the `centre` of a slice."""
     to_height = reference.grid.inverse[2] * reference.grid.spacing_mm
-    height_mm, heights_mm = to_height @ np.append(pose @ centre, 1), reference.heights_mm
+    height_mm = to_height @ np.append(pose @ centre, 1)
+    heights_mm = reference.heights_mm
     gap_mm = np.abs(heights_mm - height_mm).min()
     if gap_mm > reference.grid.spacing_mm + 3:
         return no_votes(reference)

@@ -19,7 +19,8 @@ _CORNERS = np.moveaxis(np.indices((2, 2, 2)), 0, -1)
 def climb(points: Floats, values: Floats, voxels: Grey, to_voxel: Floats, steps: int) -> Floats:
     """Improve the (3, d + 1) matrix that takes (d + 1, n) points, with values, into voxels."""
     bins = (values * (BINS / (float(values.max()) + 1))).astype(np.intp)
-    points, step = np.ascontiguousarray(points, np.float32), np.zeros_like(to_voxel)
+    points = np.ascontiguousarray(points, np.float32)
+    step = np.zeros_like(to_voxel)
     damping = 1e-9 * np.eye(to_voxel.size)
     for left in range(steps, 0, -1):
         seen, slopes = interpolate(voxels, to_voxel.astype(np.float32) @ points)
@@ -58,7 +59,8 @@ def interpolate(voxels: Grey, points: Floats) -> tuple[Floats, Floats]:
     cube = voxels.ravel("K")[strides @ corner + offsets].astype(np.float32)
     along_x = cube[1] - cube[0]
     square = cube[0] + x * along_x
-    along_y, along_x = square[1] - square[0], along_x[0] + y * (along_x[1] - along_x[0])
+    along_y = square[1] - square[0]
+    along_x = along_x[0] + y * (along_x[1] - along_x[0])
     line = square[0] + y * along_y
     along_x, along_y = (pair[0] + z * (pair[1] - pair[0]) for pair in (along_x, along_y))
     return line[0] + z * (line[1] - line[0]), np.array([along_x, along_y, line[1] - line[0]])

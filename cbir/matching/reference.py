@@ -93,7 +93,8 @@ class Reference:
 
     def centre(self, number: int) -> Floats:
         """Return the (column, row, 1) of the middle of a slice's brain, or else of the slice."""
-        size, pose = np.array(self.grid.shape, float), self.atlas_pose(number)
+        size = np.array(self.grid.shape, float)
+        pose = self.atlas_pose(number)
         centre = None if pose is None else brain_centre(pose, size)
         return np.append((size - 1) / 2, 1) if centre is None else centre
 

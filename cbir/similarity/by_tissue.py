@@ -50,7 +50,8 @@ def rank(
     """Score each stack's slice through a point. `marks` are the entries liked and unliked."""
     archive, slices = candidates.archive, {}
     for entry in {*candidates.entries, *marks[0], *marks[1]}:
-        grid, to_atlas = archive.grid(entry), archive.scan_of[entry].to_atlas
+        grid = archive.grid(entry)
+        to_atlas = archive.scan_of[entry].to_atlas
         number, gap_mm = grid.nearest(grid.position_of(np.append(atlas_point, 1), to_atlas))
         if gap_mm < LEVEL_SLACK_MM:
             slices[entry] = number
@@ -84,10 +85,8 @@ def rank(
 
 def _with_feedback(table: Floats, liked: Bools, unliked: Bools, distance: str) -> Floats:
     """Move the query, the first row, and weigh up the features on which the liked hits agree."""
-    query, good = (
-        moved(table[0], table[liked], table[unliked]),
-        np.vstack([table[:1], table[liked]]),
-    )
+    query = moved(table[0], table[liked], table[unliked])
+    good = np.vstack([table[:1], table[liked]])
     if distance == "bhattacharyya":
         return np.vstack([query.clip(0) / max(query.clip(0).sum(), 1e-9), table[1:]])
     weighted: Floats = np.vstack([query, table[1:]]) / (1 + 2 * good.std(0))

@@ -44,7 +44,8 @@ class Candidates:
             allowed[archive.entries_of_patient.get(patient, [])] = False
         slices = archive.slices_where(where) if where else None
         if slices is not None:
-            entries, levels_mm = slices["entry"], slices["level_mm"]
+            entries = slices["entry"]
+            levels_mm = slices["level_mm"]
             if level_mm is not None and plane != "sagittal":
                 entries = entries[~(np.abs(levels_mm - level_mm) > LEVEL_SLACK_MM)]
             allowed &= np.bincount(entries, minlength=len(allowed)) > 0

@@ -11,7 +11,8 @@ ROUNDS = 25
 
 def self_organising_map(histogram: Floats) -> Floats:
     """Return the nodes of a chain fitted to the values that a histogram counts, in order."""
-    values, chain = np.arange(len(histogram)), np.arange(MAP_NODES)
+    values = np.arange(len(histogram))
+    chain = np.arange(MAP_NODES)
     lowest, highest = np.flatnonzero(histogram)[[0, -1]]
     nodes = np.linspace(lowest, highest, MAP_NODES)
     for width in MAP_WIDTHS:
@@ -23,10 +24,8 @@ def self_organising_map(histogram: Floats) -> Floats:
 
 def fuzzy_c_means(histogram: Floats) -> Floats:
     """Return the three centres, rising, with the usual fuzziness of 2."""
-    values, centres = (
-        np.arange(len(histogram)),
-        self_organising_map(histogram)[[0, MAP_NODES // 2, -1]],
-    )
+    values = np.arange(len(histogram))
+    centres = self_organising_map(histogram)[[0, MAP_NODES // 2, -1]]
     for _ in range(ROUNDS):
         nearness = 1 / ((values - centres[:, None]) ** 2 + 1e-3)
         pull = (nearness / nearness.sum(0)) ** 2 * histogram

@@ -107,12 +107,11 @@ def compare(
 
 def rerank(result: SearchResult, hits: list[Hit], measure: str) -> list[Hit]:
     """Align each hit's preview with the query, and reorder the hits by a measure."""
-    fixed, measured = _Fixed(result.image, result.atlas_pose, 32), []
+    fixed = _Fixed(result.image, result.atlas_pose, 32)
+    measured = []
     for hit in hits:
-        view, pose = (
-            hit.target.archive.preview(hit.target.entry, hit.slice),
-            hit.target.reference.atlas_pose(hit.slice),
-        )
+        view = hit.target.archive.preview(hit.target.entry, hit.slice)
+        pose = hit.target.reference.atlas_pose(hit.slice)
         value = fixed.compare(hit.volume, view, pose, False, [measure]).measures[measure]
         measured.append(replace(hit, measure=value))
     return sorted(
@@ -168,7 +167,8 @@ class _Fixed:
         matrix = alignment.globally(
             fixed, self.steering, moving, np.linalg.solve(moving.to_original, start)
         )
-        pixels, markers = np.indices(fixed.shape, np.float32)[::-1].transpose(1, 2, 0), None
+        pixels = np.indices(fixed.shape, np.float32)[::-1].transpose(1, 2, 0)
+        markers = None
         if elastic:
             shifts, markers = alignment.elastically(
                 fixed, self.mask, moving.warped(matrix, size).pixels

@@ -56,9 +56,11 @@ def duplicates(
 
 def _suspects(archive: Archive, entry: int) -> dict[tuple[str, ...], float]:
     """Compare a few slices of a stack with the stacks whose sketches are most like them."""
-    scan, plane = archive.scan_of[entry], archive.grid(entry).plane
+    scan = archive.scan_of[entry]
+    plane = archive.grid(entry).plane
     candidates = Candidates.of(archive, plane, None, None, [scan.patient])
-    probes, others = _probes(archive, entry), np.flatnonzero(candidates.allowed)
+    probes = _probes(archive, entry)
+    others = np.flatnonzero(candidates.allowed)
     if not len(others):
         return {}
     guesses = np.sum([sketched_folds(probe, candidates) for probe in probes], 0)

@@ -149,11 +149,13 @@ def likeness(probe: Probe, reference: Reference) -> Likeness | None:
     first, end = reference.starts[ends].tolist()
     if first == end:
         return None
-    fields, descriptors = reference.fields(slice(first, end)), reference.descriptors[first:end]
+    fields = reference.fields(slice(first, end))
+    descriptors = reference.descriptors[first:end]
     to_probe = _aligned(probe, reference.fields_to_atlas, fields, descriptors)
     to_probe[2] /= to_probe[2, 2]  # off the plane in slices
 
-    reach, matrix = max(int(REACH_MM / grid.spacing_mm), 1), to_probe.astype(np.float32)
+    reach = max(int(REACH_MM / grid.spacing_mm), 1)
+    matrix = to_probe.astype(np.float32)
     offsets = fields @ matrix[2]
     near = np.flatnonzero(np.abs(offsets) < reach + 0.499)
     points = matrix[:2] @ fields.take(near, 0).T
@@ -162,7 +164,8 @@ def likeness(probe: Probe, reference: Reference) -> Likeness | None:
     best = int(folds.argmax())
     if folds[best] > OWN_FOLDS:
         position = np.linalg.solve(to_probe, [*probe.centre[:2], best - reach, 1])[2]
-    number, chosen = grid.nearest(position)[0], layers == best
+    number = grid.nearest(position)[0]
+    chosen = layers == best
     return Likeness(number, float(folds[best]), first + near[chosen], points.T[chosen])
 
 

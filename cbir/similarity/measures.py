@@ -85,7 +85,8 @@ def _correlation(pair: Pair) -> float:
 
 def _correlation_ratio(pair: Pair) -> float:
     """The share of B's variance that knowing A's bin explains."""
-    bins, b = binned(pair.a[pair.mask], pair.bins), pair.values[1] - pair.values[1].mean()
+    bins = binned(pair.a[pair.mask], pair.bins)
+    b = pair.values[1] - pair.values[1].mean()
     return float((np.bincount(bins, b) ** 2 / np.bincount(bins).clip(1)).sum() / max(b @ b, 1e-12))
 
 

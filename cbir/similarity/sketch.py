@@ -71,7 +71,8 @@ def of_stack(
 
 def of_query(frame: Frame, difference: Floats, weights: Floats) -> tuple[Grey, Ints, Floats]:
     """Return codes, lists and weights from how a query differs from the usual tissue."""
-    (patterns, strengths), weights = _patterns(tiles(difference)), tiles(weights).mean(1)
+    patterns, strengths = _patterns(tiles(difference))
+    weights = tiles(weights).mean(1)
     counted = weights > MIN_COVER * min(weights.max(), 1)
     return _encode(patterns[counted]), list_numbers(frame)[counted], (weights * strengths)[counted]
 

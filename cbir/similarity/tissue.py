@@ -96,7 +96,8 @@ def features(tissue: Tissue, pixel_cm2: Floats) -> Floats:
     count, slots = len(tissue.classes), len(CLASSES) + 1
     region = tissue.classes + (np.arange(count, dtype=np.int32) * slots)[:, None, None]
     brain = tissue.classes > 0
-    regions, values = region[brain], tissue.intensity[brain]
+    regions = region[brain]
+    values = tissue.intensity[brain]
     area, total, squares = (
         np.bincount(regions, w, count * slots) for w in (None, values, values**2)
     )
@@ -106,7 +107,8 @@ def features(tissue: Tissue, pixel_cm2: Floats) -> Floats:
 
     # The grey-level co-occurrence matrix, over neighbours of one class along rows and columns.
     level = np.minimum(tissue.intensity * WHITE_LEVEL, GREY_LEVELS - 1).astype(np.uint8).ravel()
-    region, matrices = region.ravel(), np.zeros(count * slots * GREY_LEVELS**2)
+    region = region.ravel()
+    matrices = np.zeros(count * slots * GREY_LEVELS**2)
     for step in (1, SIDE):
         pairs = np.flatnonzero((region[:-step] == region[step:]) & brain.ravel()[step:])
         cell = (region[pairs] * GREY_LEVELS + level[pairs]) * GREY_LEVELS + level[pairs + step]

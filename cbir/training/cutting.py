@@ -42,7 +42,8 @@ def cut(head: Head, rng: np.random.Generator) -> Cut:
     """Cut a slice of a plausible variant of `head`: mirrored, resized, warped, thick."""
     affine, to_mni = head.affine, head.to_mni
     if rng.random() < 0.5:
-        affine, to_mni = _MIRROR @ affine, _MIRROR @ to_mni @ _MIRROR
+        affine = _MIRROR @ affine
+        to_mni = _MIRROR @ to_mni @ _MIRROR
     plane = _choose_plane(affine, rng)
     axes = to_mni[:3, :3] @ _axes(plane, to_mni, rng)
     anchor = np.array(HEAD_CENTRE_MM)

@@ -53,7 +53,8 @@ def prepare(scans: Sequence[RegisteredScan]) -> Iterator[Head]:
             grids = t1.to_mni @ t1.affine, voxel_to_mni
             tissue, depth = (_resample(layer, *grids, image.shape) for layer in t1.layers[1:])
         else:
-            tissue, depth = image, _resample(*atlas_depth(), voxel_to_mni, image.shape)
+            tissue = image
+            depth = _resample(*atlas_depth(), voxel_to_mni, image.shape)
         image = image / np.percentile(image[depth > FAR_MM + 6], 75)
         if scan.contrast == "T1":
             tissue = _tissue(image, depth > FAR_MM + 6, affine)

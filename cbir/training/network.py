@@ -135,7 +135,8 @@ def _enlarge(x: Tensor, like: Tensor) -> Tensor:
 
 def export(network: Network, path: Path) -> None:
     """Write the network as ONNX, with its weights under their own names for `load`."""
-    canvas, file = torch.zeros(1, 1, CANVAS_PIXELS, CANVAS_PIXELS), io.BytesIO()
+    canvas = torch.zeros(1, 1, CANVAS_PIXELS, CANVAS_PIXELS)
+    file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             network,

@@ -75,7 +75,8 @@ def _other_sequence(
 ) -> Floats:
     odds, csf_ranges, grey_ranges = zip(*SEQUENCES.values(), strict=True)
     choice = rng.choice(len(odds), p=odds)
-    csf, grey = rng.uniform(*csf_ranges[choice]), rng.uniform(*grey_ranges[choice])
+    csf = rng.uniform(*csf_ranges[choice])
+    grey = rng.uniform(*grey_ranges[choice])
     knots = np.array([0, CSF, GREY - 0.05, WHITE, 2]) + rng.normal(0, 0.03, 5)
     brain = np.interp(tissue, knots, [csf * rng.uniform(0.5, 1), csf, grey, 1, 1])
     outside = rng.uniform(0.6, 1.6) * image.clip(0) ** rng.uniform(0.8, 2)
@@ -112,6 +113,7 @@ def _lettered(image: Floats, rng: np.random.Generator) -> Floats:
         line = image[row : row + rng.integers(2, 7), column : column + rng.integers(6, 45)]
         np.maximum(line, rng.random(line.shape), out=line)
     if rng.random() < 0.4:
-        near, far = rng.integers(-6, 12, 2), CANVAS_PIXELS - rng.integers(-6, 12, 2)
+        near = rng.integers(-6, 12, 2)
+        far = CANVAS_PIXELS - rng.integers(-6, 12, 2)
         cv2.rectangle(image, near.tolist(), far.tolist(), rng.random(), int(rng.integers(1, 3)))
     return image

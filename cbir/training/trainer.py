@@ -52,7 +52,8 @@ def run(recipe: Recipe, output: Path, progress: Progress = silent) -> dict[str, 
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     first, means = _resume(checkpoint, recipe, parts) if checkpoint.exists() else (0, {})
     _save(checkpoint, recipe, parts, first, means)  # fails now if the folder cannot be written
-    heads, steps = list(progress(prepare(scans), len(scans), "Reading scans")), range(first, last)
+    heads = list(progress(prepare(scans), len(scans), "Reading scans"))
+    steps = range(first, last)
     batches = _batches(heads, recipe, steps, device)
     for step, drawn in progress(zip(steps, batches, strict=True), len(steps), "Training"):
         stage = next(stage for stage in stages if step in stage.steps)
@@ -88,7 +89,8 @@ def _batches(heads: list[Head], recipe: Recipe, steps: range, on: torch.device) 
 
 
 def _optimisers(part: torch.nn.Module) -> list[torch.optim.Optimizer]:
-    hidden, other = list[torch.Tensor](), list[torch.Tensor]()
+    hidden = list[torch.Tensor]()
+    other = list[torch.Tensor]()
     for name, weight in part.named_parameters():
         (hidden if weight.ndim == 4 and "head" not in name else other).append(weight)
     return [Muon(hidden, 0, weight_decay=0.04), torch.optim.Adam(other, 0, (0.9, 0.98), fused=True)]

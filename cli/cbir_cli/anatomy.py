@@ -41,7 +41,8 @@ def select(
     from cbir.io.readers import each_scan
     from cbir.parallel import each
 
-    output, cut = Output(as_json, as_csv), choices(plane=plane)
+    output = Output(as_json, as_csv)
+    cut = choices(plane=plane)
     if bool(scans) == bool(index) or (scans and (where or reference)):
         raise cbir.UsageError("name either scans, or an --index with its --where and --reference")
     results: Any

@@ -83,7 +83,8 @@ def experiment(
     """Run the experiment that the command is named after."""
     from cbir.evaluation.presentation import readable
 
-    output, name = Output(as_json, as_csv), str(context.info_name)
+    output = Output(as_json, as_csv)
+    name = str(context.info_name)
     found = cbir.evaluate(
         name,
         scans,

@@ -54,7 +54,8 @@ def add(
     """Add scans, making the index if need be. Run it again to resume, or to add what is new."""
     if not paths and not metadata:
         raise cbir.UsageError("name the scans to add, or a table with --metadata")
-    output, planes = Output(as_json), list[Any](plane or ())
+    output = Output(as_json)
+    planes = list[Any](plane or ())
     report = cbir.Index(index, method=method, preprocess=preprocess, weights=weights).add(
         paths or [],
         planes=planes,

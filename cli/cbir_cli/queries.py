@@ -57,7 +57,8 @@ def locate(
         frame=frame,
         **choices(plane=plane, hemisphere=hemisphere, convention=convention),
     )
-    stacks, drawn = output.successes(results, len(queries), "Locating"), list[cbir.Location]()
+    stacks = output.successes(results, len(queries), "Locating")
+    drawn = list[cbir.Location]()
     locations = _kept(
         (found for stack in stacks for found in stack.locations), drawn if plot else None
     )

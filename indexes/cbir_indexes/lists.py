@@ -28,7 +28,8 @@ class InvertedLists:
     @classmethod
     def empty(cls, width: int, count: int) -> "InvertedLists":
         """Return `count` empty lists for vectors of `width` bytes."""
-        direct, metric = faiss.ScalarQuantizer.QT_8bit_direct, faiss.METRIC_L2
+        direct = faiss.ScalarQuantizer.QT_8bit_direct
+        metric = faiss.METRIC_L2
         index = faiss.IndexIVFScalarQuantizer(
             faiss.IndexFlatL2(width), width, count, direct, metric, False
         )
@@ -75,8 +76,10 @@ class InvertedLists:
         count, pointer = len(queries), faiss.swig_ptr
         bits = np.packbits(allowed, bitorder="little")
         options = faiss.SearchParametersIVF(sel=faiss.IDSelectorBitmap(bits), nprobe=1)
-        vectors, numbers = queries.astype(np.float32, order="C"), lists.astype(np.int64)
-        unused, found = np.zeros(count, np.float32), faiss.RangeSearchResult(count)
+        vectors = queries.astype(np.float32, order="C")
+        numbers = lists.astype(np.int64)
+        unused = np.zeros(count, np.float32)
+        found = faiss.RangeSearchResult(count)
         # The Python wrapper of this call does not pass a selector on.
         self._index.range_search_preassigned_c(
             count,

@@ -142,12 +142,17 @@ def write(
         lists.add(new.codes, new.lists, np.full(len(new.codes), number))
         parts.append((number, len(new.codes), new.vectors, new.ids, pack(new.blobs)))
 
-    name, extents, row, byte = secrets.token_hex(8), [], 0, 0
+    name = secrets.token_hex(8)
+    extents = []
+    row = 0
+    byte = 0
     for number, code_count, vectors, ids, blobs in parts:
-        size, digests = ids.nbytes + blobs.nbytes, map(digest, (vectors, ids, blobs))
+        size = ids.nbytes + blobs.nbytes
+        digests = map(digest, (vectors, ids, blobs))
         extents.append(Extent(number, name, row, len(ids), code_count, byte, size, *digests))
         row, byte = row + len(ids), byte + size
-    flat_file, lists_file = flat.serialise(layout.kind, [p[2] for p in parts]), lists.serialise()
+    flat_file = flat.serialise(layout.kind, [p[2] for p in parts])
+    lists_file = lists.serialise()
     data = [chunk for part in parts for chunk in part[3:]]
     contents: list[Sequence[files.Chunk]] = [[flat_file], [lists_file], data]
     for suffix, chunks in zip(SUFFIXES, contents, strict=True):

@@ -40,7 +40,8 @@ class Guard:
         await app(scope, receive, send_with_headers)
 
     def _refusal(self, headers: Headers, path: str) -> tuple[int, str] | None:
-        host, is_api = headers.get("host", ""), path.startswith("/api/")
+        host = headers.get("host", "")
+        is_api = path.startswith("/api/")
         if not self._token and not is_loopback(host):
             return 403, "the viewer answers only to localhost"
         is_foreign = headers.get("origin", f"http://{host}") not in (

@@ -76,7 +76,8 @@ def _side_view(found: cbir.Location) -> dict[str, Any]:
     assert found.pose is not None
     picture, pose = _across(found.plane)
     across = normal(found.pose)
-    slope, offset = across @ pose[:, :2], across @ (pose[:, 2] - found.pose[:, 2])
+    slope = across @ pose[:, :2]
+    offset = across @ (pose[:, 2] - found.pose[:, 2])
     nearest = -offset * slope / (slope @ slope)
     along = 2 * drawing.PIXELS * np.array([-slope[1], slope[0]]) / np.linalg.norm(slope)
     return {
@@ -95,7 +96,9 @@ def _across(plane: Plane) -> tuple[str, Array]:
 def of_volume(volume: cbir.Volume, plane: Plane | None) -> dict[str, Any]:
     """Return every slice as an upright PNG, with the hints that make a query of one."""
     opened = Hints(plane=plane).open(volume, shipped())
-    stack, placed, volume = opened.stack, opened.placed, opened.stack.volume
+    stack = opened.stack
+    placed = opened.placed
+    volume = opened.stack.volume
     size_mm = np.linalg.norm(stack.grid.affine[:3, :2], axis=0)
     pixel_mm = max(size_mm.min(), (size_mm * stack.grid.shape).max() / MAX_SLICE_SIDE)
     slices = [
