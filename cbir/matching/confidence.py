@@ -16,9 +16,9 @@ class Evidence(NamedTuple):
 
 
 # Logistic models: an intercept, then a weight for each field of `Evidence`.
-IS_BRAIN = (-2.09, 2.92, -3.89, -6.56, -1.19)
-IS_WITHIN_5_MM = (2.95, 0.91, -3.98, -1.31, -1.09)
-LOCATED_ABOVE = 0.4
+IS_BRAIN = (-0.77, 1.88, -2.65, -3.73, -1.39)
+IS_WITHIN_5_MM = (1.88, 1.75, -5.33, -3.49, -0.93)
+LOCATED_ABOVE = 0.6
 CONFIDENT_ABOVE = 0.85
 
 PEAK_MARGIN = 1.4  # the least at which under 1% of answers are confident and 10 mm out
