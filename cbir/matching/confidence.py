@@ -1,4 +1,4 @@
-"""How far an answer may be trusted. `benchmarks/calibrate.py` fits these figures on `valid`."""
+"""How far an answer may be trusted. `benchmarks/calibrate.py` fits the models on `valid`."""
 
 import math
 from typing import NamedTuple
