@@ -66,6 +66,11 @@ def as_t2(image):
     return nib.Nifti1Image(np.where(brain, t2, values / 2).astype(np.int16), image.affine)
 
 
+def as_flair(image):
+    """The head with dark fluid, and grey matter as bright as white."""
+    return nib.Nifti1Image(values_of(image).clip(max=560), image.affine)
+
+
 def picture(plane="axial", level_mm=12):
     """An upright 1 mm slice of Colin27 at an MNI level."""
     image = _full_colin()

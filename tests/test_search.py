@@ -7,8 +7,8 @@ import pytest
 import cbir
 from cbir.options import DISTANCES
 from cbir.similarity import by_anatomy, by_tissue, clustering, tissue
-from cbir.similarity.likeness import Probe, likeness
-from heads import as_t2, axial_of, colin, moved, person, picture, values_of
+from cbir.similarity.likeness import OWN_FOLDS, Probe, likeness
+from heads import as_flair, as_t2, axial_of, colin, moved, person, picture, values_of
 
 
 def names(result):
@@ -47,7 +47,7 @@ def test_drift_undoes_an_error_of_the_querys_pose(index):
     pose[:, 2] += [0, 4, 4]
     found = likeness(Probe.of(pose, reference.points(rows), reference.descriptors[rows]), reference)
     assert abs(found.slice - 60) <= 1
-    assert found.folds > 0.35
+    assert found.folds > OWN_FOLDS
 
 
 def test_a_search_with_no_hits_says_why(index):
@@ -186,8 +186,15 @@ def test_hits_keep_their_pictures_after_their_scans_have_moved(scans, tmp_path):
 
 def test_duplicates_are_the_same_person_under_another_id(scratch_index):
     assert cbir.duplicates(scratch_index) == []
-    scratch_index.add(moved(person(1), (8, 2, -3))[0], name="again")
-    assert [(pair.a, pair.b) for pair in cbir.duplicates(scratch_index)] == [("a", "again")]
+    scratch_index.add(moved(person(3, 0.55), (8, 2, -3))[0], name="again")
+    assert [(pair.a, pair.b) for pair in cbir.duplicates(scratch_index)] == [("again", "wide")]
+
+
+def test_strangers_in_one_flat_contrast_are_not_duplicates(tmp_path):
+    index = cbir.Index(tmp_path / "index")
+    mirrored = nib.Nifti1Image(values_of(person(2))[::-1], colin().affine)  # so no fold is shared
+    assert len(index.add([as_flair(person(1)), as_flair(mirrored)]).added) == 2
+    assert cbir.duplicates(index) == []
 
 
 def test_fuzzy_c_means_finds_three_tissues():

@@ -20,7 +20,7 @@ from cbir.similarity.likeness import Probe, likeness
 
 SHORTLIST_LEAST, SHORTLIST_PER_HIT = 32, 3
 SCANS_PER_PATIENT = 3  # that take up room on the shortlist
-SKETCH_GAIN, SKETCH_BASE = 0.6, 0.08  # from a sketch's cosine to the folds of full votes
+SKETCH_GAIN, SKETCH_BASE = 0.45, 0.06  # from a sketch's cosine to the folds of full votes
 COPY_SUSPECTS = 3
 TOWARDS_LIKED, AWAY_FROM_UNLIKED = 0.75, 0.5
 

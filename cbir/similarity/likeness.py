@@ -30,8 +30,8 @@ BEYOND_MM = 3.0  # how far past the end of a stack a query may lie
 FAINT = 0.07  # a look that differs from the usual by less than this counts for little
 FEW_CELLS = 40  # among which folds often agree by chance
 # The folds beyond which two heads are one, among 30 stacks; each tenfold more raises the bar.
-SAME_FOLDS, SAME_FOLDS_RISE, SAME_FOLDS_WIDTH = 0.21, 0.06, 0.025
-OWN_FOLDS = 0.35  # a lower peak may be a stranger's, and says nothing of the level
+SAME_FOLDS, SAME_FOLDS_RISE, SAME_FOLDS_WIDTH = 0.16, 0.045, 0.02
+OWN_FOLDS = 0.26  # a lower peak may be a stranger's, and says nothing of the level
 CHANCE_FOLDS_SAY, VENTRICLES_SAY = 0.15, 0.6
 
 _PIXELS: Floats = np.vstack([np.indices((SIDE, SIDE))[::-1].reshape(2, -1), np.ones(SIDE**2)])
@@ -83,8 +83,11 @@ class Probe:
         """For each pixel, plus a half: the usual descriptor there, and the query's vote.
 
         Both are as wide as a descriptor and scaled by `_GAINS`, so stored bytes need no unpacking.
+        The usual look, only fainter or stronger, gets no vote: all scans of a flat contrast such as
+        FLAIR have that in common.
         """
         usual, own = (_descriptors_of(image) for image in (self.usual, self.tissue - self.usual))
+        own -= usual * (np.einsum("ij,ij->i", own, usual) / _lengths(usual) ** 2)[:, None]
         return usual + _ZEROS * _GAINS, own * (self.weights.ravel() / _lengths(own))[:, None]
 
     @cached_property
