@@ -1,4 +1,4 @@
-"""Search by likeness: ventricles, feedback, the same person, and duplicates."""
+"""Search by likeness: ventricles, feedback, contrast, the same person, and duplicates."""
 
 import tempfile
 from collections import Counter
@@ -129,6 +129,25 @@ def feedback(asked: list, archive: list, index: cbir.Index) -> None:
     )
 
 
+def same_contrast(scans: list, index: cbir.Index, with_dino: bool) -> None:
+    """Count the first five strangers that share the contrast of a T2 or FLAIR query."""
+    scans = list(filter(stack_of, scans))
+    by_name = {member.name: member for member in scans}
+    asked = [m for m in scans if m.columns["contrast"] in ("T2", "FLAIR")]
+    shares = {}
+    for query in corpus.queries(asked, step_mm=36):
+        others = [m for m in scans if m.patient != query.member.patient]
+        hits = cbir.search(query.pixels, index, pixel_size_mm=1, top=len(scans))
+        ranked = [by_name[hit.volume] for hit in hits if by_name.get(hit.volume) in others]
+        found = {"random": others, "cbir": ranked[:5]}
+        if with_dino:
+            found["dinov2"] = by_dino(query, others)[:5]
+        contrast = query.member.columns["contrast"]
+        for name, members in found.items():
+            shares.setdefault(name, []).extend(m.columns["contrast"] == contrast for m in members)
+    report("hits in the query's contrast", **{k: 100 * np.mean(v) for k, v in shares.items()})
+
+
 def same_person(scans: list, folder: Path, with_dino: bool) -> None:
     first = {
         m.patient: m
@@ -196,7 +215,9 @@ def main(folder: Path) -> None:
     index = corpus.index_of(all_healthy, folder / "all")
     ventricles(asked, all_healthy, index, with_dino=False)
     feedback(asked, all_healthy, index)
-    same_person(corpus.members(options.manifest, options.split), folder / "people", with_dino)
+    scans = corpus.members(options.manifest, options.split)
+    same_contrast(scans, corpus.index_of(scans, folder / "split"), with_dino)
+    same_person(scans, folder / "people", with_dino)
     duplicates(everyone, corpus.index_of(everyone, folder / "all"))
 
 

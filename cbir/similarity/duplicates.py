@@ -22,7 +22,7 @@ LEVELS_MM = {
     "sagittal": (-40, -20, 20, 40),
 }
 SUSPECTS = 8  # for each stack
-SAME_PERSON = 0.22
+SAME_PERSON = 0.23
 
 
 @dataclass(frozen=True)
