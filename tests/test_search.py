@@ -7,7 +7,7 @@ import pytest
 import cbir
 from cbir.options import DISTANCES
 from cbir.similarity import by_anatomy, by_tissue, clustering, tissue
-from cbir.similarity.likeness import OWN_FOLDS, Probe, likeness
+from cbir.similarity.likeness import Probe, likeness
 from heads import as_flair, as_t2, axial_of, colin, moved, person, picture, values_of
 
 
@@ -47,7 +47,7 @@ def test_drift_undoes_an_error_of_the_querys_pose(index):
     pose[:, 2] += [0, 4, 4]
     found = likeness(Probe.of(pose, reference.points(rows), reference.descriptors[rows]), reference)
     assert abs(found.slice - 60) <= 1
-    assert found.folds > OWN_FOLDS
+    assert found.folds > 0.34
 
 
 def test_a_search_with_no_hits_says_why(index):
@@ -186,8 +186,8 @@ def test_hits_keep_their_pictures_after_their_scans_have_moved(scans, tmp_path):
 
 def test_duplicates_are_the_same_person_under_another_id(scratch_index):
     assert cbir.duplicates(scratch_index) == []
-    scratch_index.add(moved(person(3, 0.55), (8, 2, -3))[0], name="again")
-    assert [(pair.a, pair.b) for pair in cbir.duplicates(scratch_index)] == [("again", "wide")]
+    scratch_index.add(moved(person(1), (8, 2, -3))[0], name="again")
+    assert [(pair.a, pair.b) for pair in cbir.duplicates(scratch_index)] == [("a", "again")]
 
 
 def test_strangers_in_one_flat_contrast_are_not_duplicates(tmp_path):
