@@ -6,12 +6,12 @@ from scipy import ndimage
 
 import cbir
 import corpus
-from cbir.anatomy.labels import built_in
-from cbir.features.head import head_mask
-from cbir.features.resampling import View, rotation
-from cbir.geometry import about, transform
-from cbir.options import MEASURES
-from cbir.similarity.measures import LOWER_IS_BETTER, Pair
+from cbir.atlas.labels import built_in
+from cbir.baselines.measures import LOWER_IS_BETTER, Pair
+from cbir.core.geometry import about, transform
+from cbir.core.options import MEASURES
+from cbir.core.outline import head_mask
+from cbir.core.resampling import View, rotation
 from corpus import report
 
 WARP_MM = 2.5

@@ -5,8 +5,8 @@ import numpy as np
 
 import cbir
 import corpus
-from cbir.anatomy.mask import brain_pixels
-from cbir.similarity import tissue
+from cbir.baselines import tissue
+from cbir.core.brain import brain_pixels
 from corpus import report
 
 FLAGGED_CM2 = 1.0

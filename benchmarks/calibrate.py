@@ -11,14 +11,15 @@ from scipy.optimize import minimize
 
 import cbir
 import corpus
-from cbir.anatomy.mask import brain_centre, brain_pixels
-from cbir.features.canvas import Easel
-from cbir.features.dense import shipped
-from cbir.geometry import AXES, mirrored, plane_of
+from cbir.core.brain import brain_centre, brain_pixels
+from cbir.core.geometry import AXES, mirrored, plane_of
+from cbir.core.options import PLANES
 from cbir.io.manifest import read_manifest
-from cbir.matching import confidence
-from cbir.options import PLANES
-from cbir.training import cutting, heads, painting, textures
+from cbir.localisation.dense import shipped
+from cbir.model import confidence
+from cbir.model.canvas import Resampler
+from cbir.training import cutting, heads, textures
+from cbir.training import synthesis as painting
 
 WRONG_READING_MM = 25
 rng = np.random.default_rng(0)
@@ -91,9 +92,9 @@ def dense(options) -> None:
     for pixels, pixel_mm, truth in pictures(options):
         image = replace(cbir.read(pixels), pixel_mm=pixel_mm and np.full(2, float(pixel_mm)))
         best = shipped().best_reading(image)
-        easel = Easel(image)
+        resampler = Resampler(image)
         others = (
-            [shipped().read(image, easel.draw(g), g) for g in list(easel.readings())[1:4]]
+            [shipped().read(image, resampler.draw(g), g) for g in list(resampler.readings())[1:4]]
             if pixel_mm
             else []
         )

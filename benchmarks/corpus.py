@@ -12,10 +12,10 @@ import nibabel as nib
 import numpy as np
 
 import cbir
+from cbir.core.geometry import through
+from cbir.core.resampling import View
 from cbir.evaluation import cohort
 from cbir.evaluation.cohort import Member
-from cbir.features.resampling import View
-from cbir.geometry import through
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 import cbir
 import corpus
-from cbir.anatomy.labels import LabelMap, built_in
+from cbir.atlas.labels import LabelMap, built_in
 from corpus import report
 
 

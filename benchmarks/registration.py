@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 import cbir
 import corpus
-from cbir.anatomy.labels import built_in
+from cbir.atlas.labels import built_in
+from cbir.core.geometry import through, transform
 from cbir.data import ATLAS
-from cbir.geometry import through, transform
 from corpus import report, seconds
 
 

@@ -12,69 +12,69 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _MODULES = {
-    "anatomy.labels": ("Region",),
-    "anatomy.registration": ("Registration", "register"),
-    "anatomy.selection": ("Selection", "select", "select_in"),
+    "atlas.labels": ("Region",),
+    "api.register": ("Registration", "register"),
+    "api.select": ("Selection", "select", "select_in"),
     "archive.adding": ("AddReport",),
     "archive.archive": ("IndexedScan",),
-    "errors": ("CbirError", "InputError", "NotAScanError", "StoreError", "UsageError"),
-    "evaluation.experiments": ("Evaluation", "evaluate"),
-    "features.keypoints": ("KeypointMethod",),
-    "features.method": ("Method",),
-    "features.registry": ("add_method",),
-    "hits": ("Hit", "SearchResult"),
-    "index": ("Index",),
+    "core.errors": ("CbirError", "InputError", "NotAScanError", "StoreError", "UsageError"),
+    "evaluation.evaluate": ("Evaluation", "evaluate"),
+    "baselines.keypoints": ("KeypointMethod",),
+    "matching.method": ("Method",),
+    "archive.registry": ("add_method",),
+    "api.hits": ("Hit", "SearchResult"),
+    "api.index": ("Index",),
     "io.readers": ("read",),
-    "io.scan": ("Slice", "Volume"),
-    "locating": ("locate", "locate_all", "locate_stack"),
-    "location": ("LocatedStack", "Location"),
-    "parallel.cluster": ("Cluster",),
-    "plots": ("plot",),
-    "searching": ("search", "search_all"),
-    "similarity.comparison": ("Comparison", "compare"),
-    "similarity.duplicates": ("Duplicate", "duplicates"),
+    "core.images": ("Slice", "Volume"),
+    "api.locate": ("locate", "locate_all", "locate_stack"),
+    "api.location": ("LocatedStack", "Location"),
+    "core.cluster": ("Cluster",),
+    "api.plots": ("plot",),
+    "api.search": ("search", "search_all"),
+    "api.compare": ("Comparison", "compare"),
+    "api.duplicates": ("Duplicate", "duplicates"),
     "training.recipe": ("train",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 if TYPE_CHECKING:
-    from cbir.anatomy.labels import Region as Region
-    from cbir.anatomy.registration import Registration as Registration
-    from cbir.anatomy.registration import register as register
-    from cbir.anatomy.selection import Selection as Selection
-    from cbir.anatomy.selection import select as select
-    from cbir.anatomy.selection import select_in as select_in
+    from cbir.api.compare import Comparison as Comparison
+    from cbir.api.compare import compare as compare
+    from cbir.api.duplicates import Duplicate as Duplicate
+    from cbir.api.duplicates import duplicates as duplicates
+    from cbir.api.hits import Hit as Hit
+    from cbir.api.hits import SearchResult as SearchResult
+    from cbir.api.index import Index as Index
+    from cbir.api.locate import locate as locate
+    from cbir.api.locate import locate_all as locate_all
+    from cbir.api.locate import locate_stack as locate_stack
+    from cbir.api.location import LocatedStack as LocatedStack
+    from cbir.api.location import Location as Location
+    from cbir.api.plots import plot as plot
+    from cbir.api.register import Registration as Registration
+    from cbir.api.register import register as register
+    from cbir.api.search import search as search
+    from cbir.api.search import search_all as search_all
+    from cbir.api.select import Selection as Selection
+    from cbir.api.select import select as select
+    from cbir.api.select import select_in as select_in
     from cbir.archive.adding import AddReport as AddReport
     from cbir.archive.archive import IndexedScan as IndexedScan
-    from cbir.errors import CbirError as CbirError
-    from cbir.errors import InputError as InputError
-    from cbir.errors import NotAScanError as NotAScanError
-    from cbir.errors import StoreError as StoreError
-    from cbir.errors import UsageError as UsageError
-    from cbir.evaluation.experiments import Evaluation as Evaluation
-    from cbir.evaluation.experiments import evaluate as evaluate
-    from cbir.features.keypoints import KeypointMethod as KeypointMethod
-    from cbir.features.method import Method as Method
-    from cbir.features.registry import add_method as add_method
-    from cbir.hits import Hit as Hit
-    from cbir.hits import SearchResult as SearchResult
-    from cbir.index import Index as Index
+    from cbir.archive.registry import add_method as add_method
+    from cbir.atlas.labels import Region as Region
+    from cbir.baselines.keypoints import KeypointMethod as KeypointMethod
+    from cbir.core.cluster import Cluster as Cluster
+    from cbir.core.errors import CbirError as CbirError
+    from cbir.core.errors import InputError as InputError
+    from cbir.core.errors import NotAScanError as NotAScanError
+    from cbir.core.errors import StoreError as StoreError
+    from cbir.core.errors import UsageError as UsageError
+    from cbir.core.images import Slice as Slice
+    from cbir.core.images import Volume as Volume
+    from cbir.evaluation.evaluate import Evaluation as Evaluation
+    from cbir.evaluation.evaluate import evaluate as evaluate
     from cbir.io.readers import read as read
-    from cbir.io.scan import Slice as Slice
-    from cbir.io.scan import Volume as Volume
-    from cbir.locating import locate as locate
-    from cbir.locating import locate_all as locate_all
-    from cbir.locating import locate_stack as locate_stack
-    from cbir.location import LocatedStack as LocatedStack
-    from cbir.location import Location as Location
-    from cbir.parallel.cluster import Cluster as Cluster
-    from cbir.plots import plot as plot
-    from cbir.searching import search as search
-    from cbir.searching import search_all as search_all
-    from cbir.similarity.comparison import Comparison as Comparison
-    from cbir.similarity.comparison import compare as compare
-    from cbir.similarity.duplicates import Duplicate as Duplicate
-    from cbir.similarity.duplicates import duplicates as duplicates
+    from cbir.matching.method import Method as Method
     from cbir.training.recipe import train as train
 else:
     __all__ = sorted(_HOMES)

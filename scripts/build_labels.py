@@ -15,9 +15,9 @@ import numpy as np
 from scipy import ndimage
 
 import cbir
-from cbir.anatomy import refinement
-from cbir.anatomy.labels import LabelMap, Structure
+from cbir.atlas.labels import LabelMap, Structure
 from cbir.data import ATLAS, LABELS
+from cbir.registration import refinement
 
 LOBES = {
     "frontal lobe": "caudal middle frontal, lateral orbitofrontal, medial orbitofrontal, "

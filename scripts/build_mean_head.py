@@ -10,11 +10,11 @@ import numpy as np
 from nibabel.affines import from_matvec
 from scipy import ndimage
 
-from cbir.anatomy.mask import HIGHEST_MM, LOWEST_MM, in_brain
-from cbir.anatomy.refinement import VOXEL_MM
+from cbir.core.brain import HIGHEST_MM, LOWEST_MM, in_brain
+from cbir.core.geometry import transform
 from cbir.data import MEAN_HEAD
 from cbir.evaluation.cohort import gather
-from cbir.geometry import transform
+from cbir.registration.refinement import VOXEL_MM
 
 RIM_MM = 16  # around the brain
 SHARPENING = 3  # without it, the mean is too soft to hold a slice of another contrast

@@ -3,8 +3,8 @@
 import numpy as np
 
 import cbir
-from cbir.anatomy.refinement import coarse
 from cbir.data import ATLAS, BRAIN_MASK, TEMPLATE
+from cbir.registration.refinement import coarse
 
 atlas = cbir.read(ATLAS)
 np.savez_compressed(BRAIN_MASK, bits=np.packbits(np.ascontiguousarray(atlas.values > 0), axis=2))

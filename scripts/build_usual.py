@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cbir.anatomy.mask import brain_centre
+from cbir.core.atlas_grid import CENTRE_MM, PIXEL_MM, SIDE, AtlasGrid, render
+from cbir.core.brain import brain_centre
+from cbir.core.geometry import through
 from cbir.data import USUAL
 from cbir.evaluation.cohort import gather
-from cbir.features.dense import shipped
-from cbir.geometry import through
-from cbir.similarity.frame import CENTRE_MM, PIXEL_MM, SIDE, Frame, render
-from cbir.similarity.usual import WHITE
+from cbir.localisation.dense import shipped
+from cbir.model.usual import WHITE
 
 affine = np.diag([-PIXEL_MM, -PIXEL_MM, PIXEL_MM, 1])
 affine[:3, 3] = CENTRE_MM - affine[:3, :3] @ np.full(3, (SIDE - 1) / 2)
@@ -26,7 +26,7 @@ for member in gather([Path(sys.argv[1])], "train"):
     stack = member.stack("axial")
     for number in range(len(stack)):
         pose = through(member.to_mni, stack.grid.pose(number))
-        frame, tissue = Frame.of(pose), 0
+        frame, tissue = AtlasGrid.of(pose), 0
         if brain_centre(pose, np.array(stack.grid.shape, float)) is not None:
             features = shipped().describe(stack.slice(number))
             tissue = render(frame.from_slice(features.points), features.descriptors)[0]

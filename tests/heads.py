@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from cbir.anatomy.mask import in_brain
+from cbir.core.brain import in_brain
 from cbir.data import COLIN27
 
 CBIR = [sys.executable, "-m", "cbir_cli"]

@@ -7,7 +7,7 @@ import pytest
 import SimpleITK as sitk  # noqa: N813
 
 import cbir
-from cbir.anatomy.labels import built_in
+from cbir.atlas.labels import built_in
 from cbir.data import ATLAS
 from heads import colin, lines, mean_gap_mm, moved, person, picture, save, values_of
 

@@ -109,7 +109,7 @@ def test_damaged_descriptors_give_an_error_and_no_answer(scratch_index):
 
 def test_an_index_is_queried_with_its_own_weights(index, monkeypatch, tmp_path):
     assert index.archive.method.weights == WEIGHTS.read_bytes()
-    monkeypatch.setattr("cbir.features.dense.WEIGHTS", tmp_path / "gone.onnx")
+    monkeypatch.setattr("cbir.localisation.dense.WEIGHTS", tmp_path / "gone.onnx")
     assert cbir.locate(picture(), cbir.Index(index.path)).confident
     with pytest.raises(cbir.UsageError, match="other weights"):
         cbir.locate(picture(), index, weights=shutil.copy(__file__, tmp_path))

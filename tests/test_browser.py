@@ -128,7 +128,7 @@ def test_choose_a_frame_of_a_4d_series(page, tmp_path):
     series = nib.Nifti1Image(np.stack([0 * values, values], 3), colin().affine)
     page.set_input_files("#file", save(series, tmp_path / "series.nii"))
     expect(page.get_by_role("alert")).to_contain_text("choose a frame (0 to 1)")
-    page.get_by_label("Frame").fill("1")
+    page.get_by_label("AtlasGrid").fill("1")
     page.keyboard.press("Enter")
     expect(page.locator("#status")).to_have_text("confident")
     page.locator("#hints").get_by_label("Plane").select_option("coronal")

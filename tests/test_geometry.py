@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import cbir
-from cbir import geometry
-from cbir.features.resampling import View, rotation
+from cbir.core import geometry
+from cbir.core.atlas_grid import AtlasGrid
+from cbir.core.options import PLANES
+from cbir.core.resampling import View, rotation
 from cbir.matching.pose import fit_affine, sides
-from cbir.options import PLANES
-from cbir.similarity.frame import Frame
 
 seeds = st.integers(0, 2**32 - 1)
 planes = st.sampled_from(PLANES)
@@ -77,7 +77,7 @@ def test_plane_turn_and_tilt_are_read_off_a_pose(plane, turn, tilt):
 @given(seeds)
 def test_a_frame_has_the_same_place_in_the_atlas_for_any_slice(seed):
     pose = random_affine(np.random.default_rng(seed))[:3, [0, 1, 3]]
-    frame = Frame.of(pose)
+    frame = AtlasGrid.of(pose)
     along = list(geometry.AXES[frame.plane][:2])
     assert_allclose(frame.pose[along, :2], -2 * np.eye(2), atol=1e-9)
     assert_allclose(pose @ frame.to_slice, frame.pose)

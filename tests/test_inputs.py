@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import cbir
-from cbir.anatomy.labels import built_in
+from cbir.atlas.labels import built_in
 from cbir.io import bids
 from heads import colin, mean_gap_mm, moved, picture, run, save, values_of
 

@@ -11,12 +11,12 @@ import pytest
 import torch
 
 import cbir
-from cbir.features import preprocessing
-from cbir.features.registry import BUILT_IN
-from cbir.features.resampling import View, rotation
-from cbir.geometry import about
-from cbir.options import PLANES
-from cbir.settings import Settings
+from cbir.archive.registry import BUILT_IN
+from cbir.archive.settings import Settings
+from cbir.baselines import preprocessing
+from cbir.core.geometry import about
+from cbir.core.options import PLANES
+from cbir.core.resampling import View, rotation
 from heads import colin, picture
 
 
@@ -146,7 +146,7 @@ def test_hardnet_never_runs_on_random_weights(monkeypatch, tmp_path):
 
 
 def test_a_missing_extra_gives_its_install_command(monkeypatch):
-    monkeypatch.delitem(sys.modules, "cbir.features.hardnet", raising=False)
+    monkeypatch.delitem(sys.modules, "cbir.baselines.hardnet", raising=False)
     monkeypatch.setitem(sys.modules, "kornia.feature", None)
     with pytest.raises(cbir.CbirError, match=r"pip install '\.\[hardnet\]'"):
         cbir.locate(picture(), method="hardnet")
@@ -162,7 +162,7 @@ def test_a_count_method_indexes_what_is_no_brain(tmp_path):
 
 def test_a_method_plugs_in_by_entry_point(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(
-        "from cbir.features.orb import Orb\nclass Mine(Orb): name = 'mine'"
+        "from cbir.baselines.orb import Orb\nclass Mine(Orb): name = 'mine'"
     )
     (tmp_path / "mine-1.dist-info").mkdir()
     (tmp_path / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1")

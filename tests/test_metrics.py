@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
+from cbir.baselines.measures import Pair, bin_count, binned
 from cbir.evaluation.metrics import RECALLS, Ranking, decisions, with_interval
-from cbir.similarity.measures import Pair, bin_count, binned
 
 
 def test_a_ranking_agrees_with_a_worked_example():

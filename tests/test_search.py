@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import cbir
-from cbir.options import DISTANCES
-from cbir.similarity import by_anatomy, by_tissue, clustering, tissue
-from cbir.similarity.likeness import Probe, likeness
+from cbir.baselines import clustering, tissue
+from cbir.core.options import DISTANCES
+from cbir.retrieval import by_anatomy, by_tissue
+from cbir.retrieval.correlation import Probe, likeness
 from heads import as_flair, as_t2, axial_of, colin, moved, person, picture, values_of
 
 

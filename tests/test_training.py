@@ -2,7 +2,7 @@ import pytest
 
 import cbir
 from cbir.data import WEIGHTS
-from cbir.features.dense import Dense
+from cbir.localisation.dense import Dense
 from cbir.training import trainer
 from heads import colin, picture, run, save
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from cbir.matching.confidence import peak_threshold
 from cbir.matching.ratio import ratio_counts
 from cbir.matching.series import level_votes, moving_average, series
+from cbir.model.confidence import peak_threshold
 
 counts = st.lists(st.integers(0, 50), min_size=2, max_size=60).map(lambda c: np.array(c, float))
 

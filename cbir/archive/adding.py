@@ -10,21 +10,21 @@ from pathlib import Path
 
 import numpy as np
 
-from cbir.anatomy.labels import LabelMap
 from cbir.archive import schema
 from cbir.archive.ingest import Ingest, Prepared
 from cbir.archive.metadata import Joined, Metadata
 from cbir.archive.volumes import Volumes
-from cbir.arrays import Floats
-from cbir.errors import InputError, NotAScanError
-from cbir.features.method import Method
+from cbir.atlas.labels import LabelMap
+from cbir.core.arrays import Floats
+from cbir.core.errors import InputError, NotAScanError
+from cbir.core.options import Plane
+from cbir.core.progress import Progress, silent
+from cbir.core.workers import Workers, each
 from cbir.io.names import absolute
 from cbir.io.readers import Scan
 from cbir.io.source import Source
-from cbir.options import Plane
-from cbir.parallel import Workers, each
-from cbir.progress import Progress, silent
-from cbir.similarity import sketch
+from cbir.matching.method import Method
+from cbir.model import coarse as sketch
 from cbir_indexes.segment import Layout
 from cbir_indexes.writer import Writer, writing
 

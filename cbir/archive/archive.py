@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from cbir.anatomy.labels import LabelMap, built_in
 from cbir.archive import previews
 from cbir.archive.identity import hashed
+from cbir.archive.registry import method_class
 from cbir.archive.slices import SliceValues
 from cbir.archive.where import compile_where
-from cbir.arrays import Array, Bools, Floats
-from cbir.errors import UsageError
-from cbir.features.method import Method
-from cbir.features.registry import method_class
-from cbir.features.resampling import View
-from cbir.io.scan import Grid, Origin
+from cbir.atlas.labels import LabelMap, built_in
+from cbir.core.arrays import Array, Bools, Floats
+from cbir.core.errors import UsageError
+from cbir.core.images import Grid, Origin
+from cbir.core.options import Hemisphere, Plane, unknown_name
+from cbir.core.resampling import View
+from cbir.matching.method import Method
 from cbir.matching.reference import Reference
-from cbir.options import Hemisphere, Plane, unknown_name
 from cbir_indexes.errors import damaged
 from cbir_indexes.snapshot import Snapshot
 

@@ -5,24 +5,26 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from cbir.anatomy.mask import STEP_MM, brain_pixels
-from cbir.anatomy.placing import place, why_unplaced
-from cbir.anatomy.refinement import refined
 from cbir.archive import previews
-from cbir.arrays import Array, Floats, Grey, Ints
-from cbir.errors import NotAScanError
-from cbir.features.cells import HEAD_SCALE
-from cbir.features.dense import Dense, placer
-from cbir.features.method import Features, Method
-from cbir.geometry import AXES, through
+from cbir.baselines import tissue
+from cbir.core.arrays import Array, Floats, Grey, Ints
+from cbir.core.brain import STEP_MM, brain_pixels
+from cbir.core.errors import NotAScanError
+from cbir.core.geometry import AXES, through
+from cbir.core.images import Grid, Origin, Stack
+from cbir.core.options import Plane
 from cbir.io.names import absolute
 from cbir.io.readers import Scan, read_volume
-from cbir.io.scan import Grid, Origin, Stack
 from cbir.io.voxels import checked
+from cbir.localisation.dense import Dense, placer
+from cbir.matching.method import Features, Method
 from cbir.matching.reference import pack_ids
-from cbir.options import Plane
-from cbir.similarity import sketch, tissue, ventricles
-from cbir.similarity.drift import as_if_alone
+from cbir.model import coarse as sketch
+from cbir.model import ventricles
+from cbir.model.cells import HEAD_SCALE
+from cbir.model.residual import as_if_alone
+from cbir.registration.affine import register_volume, why_unregistered
+from cbir.registration.refinement import refined
 from cbir_indexes.segment import Entry
 
 MIN_BRAIN_MM2 = 600  # a slice with less has no level, and no dense descriptors
@@ -86,13 +88,13 @@ class Ingest:
         to_atlas = self.to_atlas
         sampled = {}
         sure = self.to_atlas is not None
-        if to_atlas is None and (placed := place(volume, placer(self.method))):
+        if to_atlas is None and (placed := register_volume(volume, placer(self.method))):
             volume = placed.volume
             to_atlas = refined(placed.volume, placed.to_atlas)
             sure = placed.confident
             sampled = {volume.acquired_plane: placed.features} if dense else {}
         if dense and to_atlas is None:
-            raise NotAScanError(label, why_unplaced(volume))
+            raise NotAScanError(label, why_unregistered(volume))
         stacks = [
             self._prepare(volume.stack(plane), to_atlas, sampled.get(plane, {}))
             for plane in self.planes or [volume.acquired_plane]

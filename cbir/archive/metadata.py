@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cbir.archive.identity import hashed, table_patient
 from cbir.archive.privacy import is_private_column
-from cbir.errors import InputError, UsageError
+from cbir.core.errors import InputError, UsageError
 from cbir.io import bids
 from cbir.io.names import Directory, absolute
 from cbir.io.tables import Row, read_table

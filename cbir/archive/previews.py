@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from cbir.features.resampling import View
-from cbir.geometry import about
-from cbir.io.scan import Slice
+from cbir.core.geometry import about
+from cbir.core.images import Slice
+from cbir.core.resampling import View
 
 MAX_SIDE = 256
 QUALITY = 80

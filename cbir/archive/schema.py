@@ -1,6 +1,6 @@
 """The tables that describe scans. docs/index-format.md explains each column."""
 
-from cbir.similarity.tissue import FEATURES
+from cbir.baselines.tissue import FEATURES
 
 SCHEMA = f"""
 CREATE TABLE settings (method TEXT, preprocess TEXT, weights BLOB, weights_sha256 TEXT, salt TEXT);

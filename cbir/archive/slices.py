@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cbir.arrays import Floats
-from cbir.similarity.tissue import SHARES
+from cbir.baselines.tissue import SHARES
+from cbir.core.arrays import Floats
 from cbir_indexes.snapshot import Snapshot
 
 _FAR = 1e5  # beyond any position, so that one sorted key holds the entry and the position

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from cbir.anatomy.labels import LabelMap
 from cbir.archive import schema
 from cbir.archive.identity import hashed, patient_label
 from cbir.archive.ingest import Prepared
 from cbir.archive.metadata import Joined, Known, Metadata
-from cbir.arrays import Floats
-from cbir.errors import NotAScanError
-from cbir.geometry import nearest_permutation
+from cbir.atlas.labels import LabelMap
+from cbir.core.arrays import Floats
+from cbir.core.errors import NotAScanError
+from cbir.core.geometry import nearest_permutation
+from cbir.core.options import unknown_name
 from cbir.io.names import absolute, as_text, unused_name
-from cbir.options import unknown_name
 from cbir_indexes.writer import Writer
 
 FOLDERS_IN_A_NAME = 3

@@ -10,10 +10,10 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from typing import NoReturn
 
-from cbir.errors import UsageError
+from cbir.baselines.tissue import FEATURES
+from cbir.core.errors import UsageError
 from cbir.io.names import as_text
 from cbir.io.tables import column_name
-from cbir.similarity.tissue import FEATURES
 
 MAX_LENGTH, MAX_DEPTH = 20_000, 20
 NUMERIC_COLUMNS = (*FEATURES, "level_mm", "ventricles_cm2")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cbir.arrays import Floats, Grey
+from cbir.core.arrays import Floats, Grey
 
 
 @cache

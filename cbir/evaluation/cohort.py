@@ -6,23 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from cbir.anatomy.mask import STEP_MM, brain_pixels
-from cbir.anatomy.placing import place_or_refuse
 from cbir.archive.identity import hashed, patient_label, table_patient
 from cbir.archive.metadata import PATIENT_COLUMNS, Joined, Known, Metadata
-from cbir.arrays import Floats
-from cbir.errors import InputError
-from cbir.features.dense import shipped
-from cbir.geometry import through, voxel_size_mm
+from cbir.core.arrays import Floats
+from cbir.core.brain import STEP_MM, brain_pixels
+from cbir.core.errors import InputError
+from cbir.core.geometry import through, voxel_size_mm
+from cbir.core.images import THICK_MM, Stack, Volume
+from cbir.core.options import Plane
 from cbir.io import walk
 from cbir.io.manifest import matrix_of
 from cbir.io.names import Directory, absolute, as_text, unused_name
 from cbir.io.readers import read_volume
-from cbir.io.scan import THICK_MM, Stack, Volume
 from cbir.io.source import Source, kind_of
 from cbir.io.tables import Row, read_table
 from cbir.io.voxels import checked
-from cbir.options import Plane
+from cbir.localisation.dense import shipped
+from cbir.registration.affine import register_or_refuse
 
 MIN_BRAIN_MM2 = 2500
 
@@ -123,7 +123,7 @@ def examine(member: Member, *, register: bool) -> Member:
 
         to_mni = independent.register(volume)
     elif to_mni is None:
-        placed = place_or_refuse(volume, shipped())
+        placed = register_or_refuse(volume, shipped())
         to_mni = placed.to_atlas @ placed.from_file
     return replace(
         member,

@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from cbir.arrays import Array
+from cbir.api.plots import STYLE
+from cbir.core.arrays import Array
 from cbir.evaluation.localisation import BASELINE
 from cbir.evaluation.metrics import RECALLS
 from cbir.evaluation.results import Columns, groups
-from cbir.plots import STYLE
 
 BAND_MM, MAX_ERROR_MM, PANELS_PER_ROW = 12, 30, 3
 

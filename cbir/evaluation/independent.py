@@ -7,15 +7,15 @@ import numpy as np
 import SimpleITK as sitk  # noqa: N813
 from scipy.spatial.transform import Rotation
 
-from cbir.anatomy.mask import MIDDLE_MM
-from cbir.arrays import Floats
+from cbir.core.arrays import Floats
+from cbir.core.brain import MIDDLE_MM
+from cbir.core.errors import InputError
+from cbir.core.geometry import transform, voxel_size_mm
+from cbir.core.images import Volume
 from cbir.data import ATLAS
-from cbir.errors import InputError
-from cbir.features.cells import HEAD_SCALE
-from cbir.geometry import transform, voxel_size_mm
 from cbir.io import itk
 from cbir.io.readers import read_volume
-from cbir.io.scan import Volume
+from cbir.model.cells import HEAD_SCALE
 
 SAMPLES, MAX_STEPS, BRAIN_MM3 = 25_000, 100, 2e6
 LEVER_MM = 40.0  # from the centre, where a change of the linear part equals one of the shift
@@ -43,7 +43,7 @@ def register(volume: Volume) -> Floats:
         guesses.append(guess)
     for keep, (voxel_mm, step_mm) in zip((2, 1, 1), STAGES, strict=True):
         moving = _coarse(volume, voxel_mm)
-        found = [_climb(moving, guess, voxel_mm, step_mm) for guess in guesses]
+        found = [_maximise(moving, guess, voxel_mm, step_mm) for guess in guesses]
         guesses = [matrix for _, matrix in sorted(filter(None, found), key=lambda f: -f[0])[:keep]]
     if not guesses:
         raise InputError(volume.origin.label, "could not be registered to the atlas")
@@ -57,7 +57,7 @@ def _atlas(voxel_mm: float) -> tuple[Any, Any]:
     return image, sitk.BinaryDilate(image > 0, [int(voxel_mm < 5)] * 3)
 
 
-def _climb(
+def _maximise(
     moving: Any, start: Floats, voxel_mm: float, step_mm: float
 ) -> tuple[float, Floats] | None:
     """Return the peak of the mutual information nearest to `start`, and its affine."""

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cbir.arrays import Floats
-from cbir.errors import InputError, UsageError
+from cbir.core.arrays import Floats
+from cbir.core.errors import InputError, UsageError
+from cbir.core.geometry import AXES
+from cbir.core.images import Grid, Stack
+from cbir.core.options import Hemisphere
 from cbir.evaluation.cohort import Member
 from cbir.evaluation.metrics import decisions, with_interval
 from cbir.evaluation.results import Columns, Record, groups
 from cbir.evaluation.trial import Trial
-from cbir.geometry import AXES
 from cbir.io.names import Directory
-from cbir.io.scan import Grid, Stack
 from cbir.io.tables import read_table
 from cbir.matching.reference import Reference
-from cbir.options import Hemisphere
 
 BASELINE = "height"
 SETTING = ("method", "preprocess", "plane", "hemisphere", "reference")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbir.arrays import Array, Bools, Floats
+from cbir.core.arrays import Array, Bools, Floats
 
 RECALLS = np.linspace(0, 1, 11)
 RESAMPLES = 2000

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from cbir import __version__
-from cbir.errors import saving
+from cbir.core.errors import saving
 from cbir.evaluation import figures
 from cbir.evaluation.presentation import readable
 from cbir.evaluation.results import Columns
 
 if TYPE_CHECKING:
-    from cbir.evaluation.experiments import Evaluation
+    from cbir.evaluation.evaluate import Evaluation
 
 
 def write_report(evaluation: "Evaluation", columns: Columns) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import duckdb
 import numpy as np
 
-from cbir.arrays import Array, Floats
-from cbir.errors import saving
+from cbir.core.arrays import Array, Floats
+from cbir.core.errors import saving
 from cbir_indexes.catalogue import insert
 
 _QUERY = """unit TEXT, method TEXT, preprocess TEXT, plane TEXT, scan TEXT, patient TEXT,

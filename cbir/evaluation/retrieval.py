@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cbir.api.hints import Hints
+from cbir.api.parameters import SearchParameters
+from cbir.api.search import Searcher
 from cbir.archive.archive import Archive
-from cbir.arrays import Bools, Floats
+from cbir.core.arrays import Bools, Floats
+from cbir.core.images import Slice
 from cbir.evaluation.cohort import Member
 from cbir.evaluation.metrics import Ranking, with_interval
 from cbir.evaluation.results import Columns, Record, groups
 from cbir.evaluation.trial import Trial
-from cbir.io.scan import Slice
-from cbir.query import Hints
-from cbir.searching import Searcher
-from cbir.wishes import Wishes
 
 LEVEL = "level"
 SETTING = ("method", "preprocess", "plane", "relevant", "truth")
@@ -82,10 +82,10 @@ class Retrieval:
     def _scans(
         self, image: Slice, member: Member, others: list[tuple[Member, int]]
     ) -> tuple[Floats, Bools]:
-        wishes = Wishes(
+        parameters = SearchParameters(
             top=len(self.archive.scans), every_scan=True, exhaustive=True, own_patient=True
         )
-        hits = Searcher(self.archive, Hints(), wishes).search(image)
+        hits = Searcher(self.archive, Hints(), parameters).search(image)
         scores = {hit.target.entry: hit.score for hit in hits}
         value = member.columns.get(self.relevant, "").casefold()
         relevant = [

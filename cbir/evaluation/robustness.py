@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cbir.arrays import Grey
+from cbir.core.arrays import Grey
+from cbir.core.geometry import about, upright_axes
+from cbir.core.resampling import View, rotation
 from cbir.evaluation.cohort import Member
 from cbir.evaluation.metrics import with_interval
 from cbir.evaluation.results import Columns, Record, groups
 from cbir.evaluation.trial import Trial
-from cbir.features.resampling import View, rotation
-from cbir.geometry import about, upright_axes
 
 TURN_DEG, ENLARGEMENT, NOISE_LEVELS = 5, 1.05, (10, 20, 30)
 LEVEL_BAND_MM = 20

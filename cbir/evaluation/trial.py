@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cbir.archive.ingest import Ingest
-from cbir.arrays import Floats
+from cbir.core.arrays import Floats
+from cbir.core.geometry import AXES
+from cbir.core.images import Volume
+from cbir.core.options import Plane
 from cbir.evaluation.cohort import Member
-from cbir.features.method import Method
-from cbir.geometry import AXES
-from cbir.io.scan import Volume
+from cbir.matching.method import Method
 from cbir.matching.reference import Reference
-from cbir.options import Plane
 
 
 @dataclass(frozen=True, eq=False)

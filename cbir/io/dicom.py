@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cbir.arrays import Array, Floats
-from cbir.errors import InputError, reading
+from cbir.core.arrays import Array, Floats
+from cbir.core.errors import InputError, reading
+from cbir.core.images import Origin, Slice, Volume
 from cbir.io import dicom_headers, pictures
-from cbir.io.dicom_headers import Frame
-from cbir.io.scan import Origin, Slice, Volume
+from cbir.io.dicom_headers import DicomFrame
 from cbir.io.voxels import check_field, check_shape, choose_frame, to_scan
 
 SAME_POSITION_MM = 0.02
@@ -19,14 +19,18 @@ EVEN_TOLERANCE = 0.02  # of the spacing
 
 @dataclass(frozen=True, eq=False)
 class _Picture:
-    frame: Frame
+    frame: DicomFrame
     values: Array
     file: Path
     identity: str | None
 
 
 def read(
-    paths: Sequence[Path], label: str, archive: Path | None, like: Frame | None, frame: int | None
+    paths: Sequence[Path],
+    label: str,
+    archive: Path | None,
+    like: DicomFrame | None,
+    frame: int | None,
 ) -> Volume | Slice:
     """Read those frames of `paths` that go with the frame `like`, by default the first."""
     try:

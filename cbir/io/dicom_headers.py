@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 import pydicom
 
-from cbir.arrays import Floats
+from cbir.core.arrays import Floats
 
 LPS_TO_RAS = np.array([-1, -1, 1])
 SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
@@ -22,7 +22,7 @@ Opener = Callable[[Path], IO[bytes]]
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class DicomFrame:
     """One picture of a file. `pose` is in RAS millimetres; frames of a volume share a `key`."""
 
     key: tuple[object, ...]
@@ -83,14 +83,14 @@ def why_not_a_scan(header: pydicom.Dataset) -> str | None:
     return None
 
 
-def frames(header: pydicom.Dataset) -> list[Frame]:
+def frames(header: pydicom.Dataset) -> list[DicomFrame]:
     """Describe each frame of a classic or an enhanced file."""
     shared = header.get("SharedFunctionalGroupsSequence") or []
     per_frame = header.get("PerFrameFunctionalGroupsSequence") or [pydicom.Dataset()]
     return [_frame(header, [own, *shared], number) for number, own in enumerate(per_frame)]
 
 
-def _frame(header: pydicom.Dataset, groups: list[pydicom.Dataset], number: int) -> Frame:
+def _frame(header: pydicom.Dataset, groups: list[pydicom.Dataset], number: int) -> DicomFrame:
     def get(sequence: str, keyword: str) -> Any:
         places = [item for group in groups for item in group.get(sequence) or []]
         return next((p.get(keyword) for p in [*places, header] if p.get(keyword) is not None), None)
@@ -111,7 +111,7 @@ def _frame(header: pydicom.Dataset, groups: list[pydicom.Dataset], number: int) 
         header.Rows,
         header.Columns,
     )
-    return Frame(
+    return DicomFrame(
         key=key,
         pose=pose,
         pixel_mm=pixel_mm,
@@ -121,7 +121,7 @@ def _frame(header: pydicom.Dataset, groups: list[pydicom.Dataset], number: int) 
     )
 
 
-def are_parallel(first: Frame, second: Frame) -> bool:
+def are_parallel(first: DicomFrame, second: DicomFrame) -> bool:
     """Tell whether two frames have the same orientation and pixel size, up to rounding."""
     if first.pose is None or second.pose is None:
         return first.pose is second.pose

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cbir.errors import InputError, NotAScanError, reading
+from cbir.core.errors import InputError, NotAScanError, reading
+from cbir.core.progress import Progress
 from cbir.io import dicom_headers
-from cbir.io.dicom_headers import Frame, are_parallel
+from cbir.io.dicom_headers import DicomFrame, are_parallel
 from cbir.io.source import MIN_SLICES, Source
-from cbir.progress import Progress
 
 MR_IMAGE_STORAGE = ("1.2.840.10008.5.1.4.1.1.4", "1.2.840.10008.5.1.4.1.1.4.1", None)
 
@@ -18,7 +18,7 @@ def find(
     paths: Sequence[Path], archive: Path | None, progress: Progress
 ) -> Iterator[Source | InputError]:
     """Yield a source for each volume among `paths`, and an error for each file left over."""
-    groups: dict[object, list[tuple[Frame, list[Path]]]] = defaultdict(list)
+    groups: dict[object, list[tuple[DicomFrame, list[Path]]]] = defaultdict(list)
     with dicom_headers.opener(archive) as open_file:
         for path in progress(paths, len(paths), "Reading headers"):
             try:
@@ -41,7 +41,7 @@ def find(
             yield Source("dicom", tuple(dict.fromkeys(members)), label, archive, like)
 
 
-def _frames(path: Path, open_file: dicom_headers.Opener, archive: Path | None) -> list[Frame]:
+def _frames(path: Path, open_file: dicom_headers.Opener, archive: Path | None) -> list[DicomFrame]:
     with reading(path), open_file(path) as file:
         header = dicom_headers.parse(file, pixels=False)
         if header is None and path.suffix.lower() in (".dcm", ".ima"):

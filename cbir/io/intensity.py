@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from cbir.arrays import Array, Grey
+from cbir.core.arrays import Array, Grey
 
 WHITE_PERCENTILE = 99.5
 BLACK_PERCENTILE = 0.1

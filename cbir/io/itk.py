@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk  # noqa: N813
 
-from cbir.arrays import Floats
-from cbir.geometry import voxel_size_mm
-from cbir.io.scan import Volume
+from cbir.core.arrays import Floats
+from cbir.core.geometry import voxel_size_mm
+from cbir.core.images import Volume
 
 _FLIP = np.diag([-1.0, -1, 1, 1])
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cbir.arrays import Floats
-from cbir.errors import InputError
+from cbir.core.arrays import Floats
+from cbir.core.errors import InputError
 from cbir.io.tables import Row, read_table
 
 

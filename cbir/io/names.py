@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Mapping
 from itertools import chain, count
 from pathlib import Path, PureWindowsPath
 
-from cbir.errors import UsageError
+from cbir.core.errors import UsageError
 from cbir.io.source import without_extensions
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from cbir.arrays import Array, Floats
-from cbir.io.scan import Origin, Slice, Volume
+from cbir.core.arrays import Array, Floats
+from cbir.core.images import Origin, Slice, Volume
 from cbir.io.voxels import check_shape, choose_frame, to_scan
 
 MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns

@@ -6,8 +6,8 @@ from pathlib import Path
 import nrrd
 import numpy as np
 
-from cbir.errors import InputError
-from cbir.io.scan import Origin, Slice, Volume
+from cbir.core.errors import InputError
+from cbir.core.images import Origin, Slice, Volume
 from cbir.io.voxels import MAX_VOXELS, bare, check_shape, choose_frame, to_scan
 
 TO_RAS = {

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from cbir.arrays import Array
-from cbir.errors import InputError, reading
+from cbir.core.arrays import Array
+from cbir.core.errors import InputError, reading
+from cbir.core.images import Origin, Slice, Volume
 from cbir.io.intensity import to_grey
-from cbir.io.scan import Origin, Slice, Volume
 from cbir.io.voxels import MAX_PICTURE_SIDE, bare, check_shape
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")

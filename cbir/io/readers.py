@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
 
-from cbir.arrays import Array
-from cbir.errors import InputError, NotAScanError, UsageError, reading
+from cbir.core.arrays import Array
+from cbir.core.errors import InputError, NotAScanError, UsageError, reading
+from cbir.core.images import Origin, Slice, Volume
 from cbir.io import bids, pictures
-from cbir.io.scan import Origin, Slice, Volume
 from cbir.io.source import Source, kind_of, without_extensions
 from cbir.io.voxels import bare, check_shape
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import xxhash
 
-from cbir.errors import InputError, reading
+from cbir.core.errors import InputError, reading
+from cbir.core.images import Origin, Slice, Volume
 from cbir.io import bids, pictures
-from cbir.io.scan import Origin, Slice, Volume
 
 if TYPE_CHECKING:
-    from cbir.io.dicom_headers import Frame
+    from cbir.io.dicom_headers import DicomFrame
 
 Kind = Literal["nifti", "nrrd", "pictures", "dicom"]
 
@@ -50,7 +50,7 @@ class Source:
     paths: tuple[Path, ...]
     label: str
     archive: Path | None = None
-    like: "Frame | None" = None
+    like: "DicomFrame | None" = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Travel with absolute paths: a worker has its own working folder."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from cbir.errors import InputError, reading
+from cbir.core.errors import InputError, reading
 
 MAX_BYTES = 1 << 28
 DELIMITERS = ",;\t|"

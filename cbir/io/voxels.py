@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cbir.arrays import Array, Floats
-from cbir.errors import InputError, NotAScanError
-from cbir.geometry import plane_of, voxel_size_mm
+from cbir.core.arrays import Array, Floats
+from cbir.core.errors import InputError, NotAScanError
+from cbir.core.geometry import plane_of, voxel_size_mm
+from cbir.core.images import Origin, Slice, Volume
 from cbir.io.intensity import is_label_map, to_grey
-from cbir.io.scan import Origin, Slice, Volume
 
 MAX_VOXELS = 1 << 29  # a 0.35 mm head has a third as many
 MAX_VOLUME_SIDE = 4095

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from natsort import natsort_keygen, ns
 
-from cbir.errors import InputError, NotAScanError, reading
+from cbir.core.errors import InputError, NotAScanError, reading
+from cbir.core.progress import Progress, silent
 from cbir.io import bids, pictures
 from cbir.io.source import MIN_SLICES, Source, kind_of
-from cbir.progress import Progress, silent
 
 _SIDECAR = re.compile(
     r"\.(json|tsv|bval|bvec|raw|mat)(\.gz)?$|^(dicomdir|thumbs\.db)$", re.IGNORECASE

@@ -7,7 +7,7 @@ Fisher scoring converges in a few steps.
 
 import numpy as np
 
-from cbir.arrays import Floats, Grey, Ints
+from cbir.core.arrays import Floats, Grey, Ints
 
 BINS = 32
 STRIDE, MOMENTUM = 2.5, 0.5  # noise makes Fisher's own steps too short
@@ -16,7 +16,7 @@ _SMOOTHING = np.exp(-0.5 * np.subtract.outer(np.arange(BINS), np.arange(BINS)) *
 _CORNERS = np.moveaxis(np.indices((2, 2, 2)), 0, -1)
 
 
-def climb(points: Floats, values: Floats, voxels: Grey, to_voxel: Floats, steps: int) -> Floats:
+def maximise(points: Floats, values: Floats, voxels: Grey, to_voxel: Floats, steps: int) -> Floats:
     """Improve the (3, d + 1) matrix that takes (d + 1, n) points, with values, into voxels."""
     bins = (values * (BINS / (float(values.max()) + 1))).astype(np.intp)
     points = np.ascontiguousarray(points, np.float32)

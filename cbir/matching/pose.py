@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbir.arrays import Floats
+from cbir.core.arrays import Floats
 
 AGREEMENT_MM = 5.0  # a match this far from the fit has half its say
 ROUNDS = 3

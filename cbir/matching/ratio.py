@@ -7,7 +7,7 @@ import cv2
 import faiss
 import numpy as np
 
-from cbir.arrays import Array, Ints
+from cbir.core.arrays import Array, Ints
 
 Metric = Literal["l1", "l2", "hamming"]
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from cbir.anatomy.mask import MIDDLE_MM, brain_centre
-from cbir.arrays import Array, Bools, Floats, Ints
-from cbir.geometry import through
-from cbir.io.scan import Grid
-from cbir.options import Hemisphere
+from cbir.core.arrays import Array, Bools, Floats, Ints
+from cbir.core.brain import MIDDLE_MM, brain_centre
+from cbir.core.geometry import through
+from cbir.core.images import Grid
+from cbir.core.options import Hemisphere
 
 SUBPIXELS = 16
 FIELDS_TO_VOXEL = np.diag([1 / SUBPIXELS, 1 / SUBPIXELS, 1, 1])

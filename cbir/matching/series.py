@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbir.arrays import Floats
+from cbir.core.arrays import Floats
 
-SURVEY_WINDOW_MM = 7.0
+WINDOW_MM = 7.0
 VOTE_WIDTH_MM = 3.0
 
 

@@ -8,10 +8,10 @@ from nibabel.affines import voxel_sizes
 from scipy.spatial.transform import Rotation
 from torch.nn.functional import grid_sample
 
-from cbir.arrays import Floats
-from cbir.features.cells import CANVAS_PIXELS, PIXEL_MM
-from cbir.geometry import AXES, nearest_rotation, transform, upright_axes
-from cbir.options import PLANES, Plane
+from cbir.core.arrays import Floats
+from cbir.core.geometry import AXES, nearest_rotation, transform, upright_axes
+from cbir.core.options import PLANES, Plane
+from cbir.model.cells import CANVAS_PIXELS, PIXEL_MM
 from cbir.training.heads import FAR_MM, Head
 from cbir.training.textures import smooth_noise
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cbir.arrays import Array
-from cbir.features.cells import CELLS
-from cbir.geometry import AXES
+from cbir.core.arrays import Array
+from cbir.core.geometry import AXES
+from cbir.model.cells import CELLS
 from cbir.training.cutting import cut, sample
 from cbir.training.heads import FAR_MM, Head, atlas_depth
-from cbir.training.painting import degrade, repaint
+from cbir.training.synthesis import degrade, repaint
 from cbir.training.textures import not_a_brain
 
 MARGIN_MM = 4  # cells this near to the atlas's brain count as brain

@@ -8,11 +8,11 @@ import numpy as np
 from nibabel.affines import voxel_sizes
 from scipy import ndimage
 
-from cbir.arrays import Array, Bools, Floats
+from cbir.core.arrays import Array, Bools, Floats
 from cbir.data import ATLAS
-from cbir.features.cells import PIXEL_MM
 from cbir.io.manifest import RegisteredScan
 from cbir.io.readers import read_volume
+from cbir.model.cells import PIXEL_MM
 
 CSF, GREY, WHITE = 0.25, 0.65, 1.0  # the scale of `Head.layers[1]`
 FAR_MM = 20  # depths are counted from this far outside the brain, so that 0 means "far away"

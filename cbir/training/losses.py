@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
 
-from cbir.features.cells import BRAIN, DOUBT, LOOK, PLACE
+from cbir.model.cells import ANATOMY, BRAIN, COORDINATES, LOG_SCALE
 from cbir.training.examples import Batch
-from cbir.training.network import Network, look_of
+from cbir.training.network import Network, anatomy_of
 
 WEIGHTS = {"across_mm": 1.0, "along_mm": 0.6, "look": 8.0, "brain": 8.0, "doubt": 0.5}
 WEIGHTS |= {"pixels": 1.0, "folds": 4.0}
@@ -18,11 +18,11 @@ def placing(network: Network, batch: Batch) -> dict[str, Tensor]:
     # Every slice counts about the same, however little brain it shows.
     share = batch.brain / (batch.brain.sum((1, 2), keepdim=True) + 15)
     share = share / share.sum().clamp(min=1e-6)
-    error_mm = smooth_l1_loss(cells[:, PLACE], batch.place, reduction="none")
+    error_mm = smooth_l1_loss(cells[:, COORDINATES], batch.place, reduction="none")
     across_mm = (error_mm * batch.across).sum(1)
-    look = look_of(batch.tissue)
-    look_error = smooth_l1_loss(cells[:, LOOK], look, reduction="none", beta=0.1).mean(1)
-    doubt = cells[:, DOUBT].clamp(-2, 5)
+    look = anatomy_of(batch.tissue)
+    look_error = smooth_l1_loss(cells[:, ANATOMY], look, reduction="none", beta=0.1).mean(1)
+    doubt = cells[:, LOG_SCALE].clamp(-2, 5)
     per_cell = {
         "across_mm": across_mm,
         "along_mm": (error_mm.sum(1) - across_mm) / 2,
@@ -39,7 +39,7 @@ def painting(network: Network, batch: Batch) -> dict[str, Tensor]:
         cells, features = network.placer(batch.canvas)
     error = network.painter(batch.canvas, cells, features) - batch.tissue
     counted = batch.has_tissue * batch.brain.amax((1, 2), keepdim=True)
-    folds = look_of(error)[:, 1:].abs().mean(1) * batch.brain
+    folds = anatomy_of(error)[:, 1:].abs().mean(1) * batch.brain
     return {
         "pixels": 4 * (error[:, 0].abs() * counted).mean(),
         "folds": 4 * (folds * counted).mean(),

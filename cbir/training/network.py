@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, interpolate, pixel_shuffle, relu
 
-from cbir.errors import reading
-from cbir.features.cells import CANVAS_PIXELS, CELL_PIXELS, CHANNELS, LOOK, PATCHES, PLACE
+from cbir.core.errors import reading
+from cbir.model.cells import ANATOMY, CANVAS_PIXELS, CELL_PIXELS, CHANNELS, COORDINATES, PATCHES
 
 WIDTHS = (16, 32, 64, 112, 128)  # channels at 4, 8, 16, 32 and 64 mm
-PAINTER_WIDTHS = (16, 32)  # at 4 and 8 mm
-PLACE_UNIT_MM = 40.0
+SYNTHESIS_WIDTHS = (16, 32)  # at 4 and 8 mm
+COORDINATE_UNIT_MM = 40.0
 
 
 def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
@@ -33,7 +33,7 @@ class _Residual(nn.Module):
         return relu(x + self.body(x), inplace=True)
 
 
-class Placer(nn.Module):
+class CoordinateNetwork(nn.Module):
     """A small U-Net from (n, 1, 112, 112) canvases to (n, CHANNELS, 28, 28) cells.
 
     Most of its weights lie at the coarse scales, where they are cheap to run and see the whole
@@ -56,7 +56,7 @@ class Placer(nn.Module):
         self.coarse_head = nn.Conv2d(WIDTHS[2], CHANNELS, 1)
         self.fine_head = nn.Conv2d(WIDTHS[1], CHANNELS, 1)
         units = torch.ones(CHANNELS, 1, 1)
-        units[PLACE] = PLACE_UNIT_MM
+        units[COORDINATES] = COORDINATE_UNIT_MM
         self.register_buffer("units", units)
 
     def forward(self, canvas: Tensor) -> tuple[Tensor, Tensor]:
@@ -74,7 +74,7 @@ class Placer(nn.Module):
         return cells * self.units, risen[-2]
 
 
-class Painter(nn.Module):
+class T1Synthesis(nn.Module):
     """Repaints a canvas, pixel for pixel, as a clean T1 scan of the brain alone.
 
     The placer's own look is a blur, which it learns only to shape its features. Telling people
@@ -83,7 +83,7 @@ class Painter(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        fine, coarse = PAINTER_WIDTHS
+        fine, coarse = SYNTHESIS_WIDTHS
         self.stem = _layer(1, fine, size=4, stride=2)
         self.down = _layer(fine, coarse, size=2, stride=2)
         self.context = _layer(WIDTHS[2] + CHANNELS, coarse, size=1)
@@ -106,16 +106,16 @@ class Network(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.placer, self.painter = Placer(), Painter()
+        self.placer, self.painter = CoordinateNetwork(), T1Synthesis()
 
     def forward(self, canvas: Tensor) -> Tensor:
         """Return the placer's cells, with the look of the painting."""
         cells, features = self.placer(canvas)
-        look = look_of(self.painter(canvas, cells, features))
-        return torch.cat([cells[:, PLACE], look, cells[:, LOOK.stop :]], 1)
+        look = anatomy_of(self.painter(canvas, cells, features))
+        return torch.cat([cells[:, COORDINATES], look, cells[:, ANATOMY.stop :]], 1)
 
 
-def look_of(tissue: Tensor) -> Tensor:
+def anatomy_of(tissue: Tensor) -> Tensor:
     """Return the look of each cell of (n, 1, 112, 112) pictures."""
     patches = torch.from_numpy(PATCHES[:, None]).to(tissue.device)
     return conv2d(tissue, patches, stride=CELL_PIXELS, padding=CELL_PIXELS // 2)

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from cbir.errors import UsageError, needs_extra
+from cbir.core.errors import UsageError, needs_extra
+from cbir.core.options import TRAINING_BATCH, TRAINING_STEPS
+from cbir.core.progress import Progress, silent
 from cbir.io.readers import PathLike
-from cbir.options import TRAINING_BATCH, TRAINING_STEPS
-from cbir.progress import Progress, silent
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from cbir.arrays import Floats
-from cbir.features.cells import CANVAS_PIXELS
+from cbir.core.arrays import Floats
+from cbir.model.cells import CANVAS_PIXELS
 
 _SIZE = (CANVAS_PIXELS, CANVAS_PIXELS)
 _ROWS, _COLUMNS = np.indices(_SIZE, np.float32)

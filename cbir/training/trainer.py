@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import DataLoader
 
-from cbir.errors import InputError, reading, saving
+from cbir.core.errors import InputError, reading, saving
+from cbir.core.progress import Progress, silent
 from cbir.io.manifest import read_manifest
-from cbir.progress import Progress, silent
 from cbir.training.examples import Batch, batch
 from cbir.training.heads import Head, prepare
 from cbir.training.losses import WEIGHTS, painting, placing

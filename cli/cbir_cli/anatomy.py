@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import cbir
-from cbir.options import BIN_RULES, MEASURES
+from cbir.core.options import BIN_RULES, MEASURES
 from cbir_cli import options as o
 from cbir_cli.output import Output, Row, plain, say, table
 from cbir_cli.queries import choices
@@ -38,8 +38,8 @@ def select(
     as_csv: o.Csv = False,
 ) -> None:
     """Give the slices of a scan, or of every indexed scan, that pass through a structure."""
+    from cbir.core.workers import each
     from cbir.io.readers import each_scan
-    from cbir.parallel import each
 
     output = Output(as_json, as_csv)
     cut = choices(plane=plane)
@@ -122,8 +122,8 @@ def register(
     as_csv: o.Csv = False,
 ) -> None:
     """Find the affine from each scan to the atlas, or to another scan."""
+    from cbir.core.workers import each
     from cbir.io.readers import each_scan, read_volume
-    from cbir.parallel import each
 
     output = Output(as_json, as_csv)
     if (resampled or labels) and not folder:
@@ -180,7 +180,7 @@ def compare(
     as_csv: o.Csv = False,
 ) -> None:
     """Align slice B with slice A, measure how alike they are, and draw the difference."""
-    from cbir.similarity.measures import LOWER_IS_BETTER
+    from cbir.baselines.measures import LOWER_IS_BETTER
 
     found = cbir.compare(
         a,

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 import cbir
-from cbir.options import DEFAULT_METHOD
+from cbir.core.options import DEFAULT_METHOD
 from cbir_cli import options as o
 from cbir_cli.output import Output, progress, say, table
 

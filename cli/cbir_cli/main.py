@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import cbir
-from cbir.errors import CbirError, UsageError
+from cbir.core.errors import CbirError, UsageError
 from cbir_cli import anatomy, evaluate, index, queries, tools
 from cbir_cli.output import complain
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option
 
 import cbir
-from cbir.options import DEFAULT_METHOD, SURVEY_METHODS
+from cbir.core.options import DEFAULT_METHOD, KEYPOINT_METHODS
 
 if TYPE_CHECKING:
-    from cbir.parallel import Workers
+    from cbir.core.workers import Workers
 
 FEW_INPUTS = 8
 PLANES = "axial|coronal|sagittal"
-METHODS = ", ".join([f"{DEFAULT_METHOD} (the default)", *SURVEY_METHODS])
+METHODS = ", ".join([f"{DEFAULT_METHOD} (the default)", *KEYPOINT_METHODS])
 
 Queries = Annotated[
     list[str], Argument(metavar="QUERY...", help="Pictures, DICOM files or folders, or volumes.")
@@ -72,7 +72,7 @@ def workers(
     )
     if are_few or sys.platform != "linux":
         return None
-    from cbir.parallel.processes import Processes
+    from cbir.core.processes import Processes
 
-    import_module("cbir.index")  # before the fork, so that it is imported once
+    import_module("cbir.api.index")  # before the fork, so that it is imported once
     return context.with_resource(closing(Processes()))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import typer
 
-from cbir.errors import InputError, UsageError
+from cbir.core.errors import InputError, UsageError
 
 T = TypeVar("T")
 Row = Mapping[str, Any]

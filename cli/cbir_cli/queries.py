@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from typer import Context, Option
 
 import cbir
-from cbir.options import DISTANCES, MEASURES, RANKINGS
+from cbir.core.options import DISTANCES, MEASURES, RANKINGS
 from cbir_cli import options as o
 from cbir_cli.output import Output, Row, plain, say, table
 

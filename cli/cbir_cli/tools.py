@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 import cbir
-from cbir.errors import needs_extra
-from cbir.options import TRAINING_BATCH, TRAINING_STEPS
+from cbir.core.errors import needs_extra
+from cbir.core.options import TRAINING_BATCH, TRAINING_STEPS
 from cbir_cli.output import progress, say, table
 from cbir_cli.queries import show_hits, show_locations
 
@@ -18,7 +18,7 @@ def demo(
     ] = Path("cbir-demo"),
 ) -> None:
     """Index the bundled heads, locate a slice, search for it, and draw the result."""
-    from cbir.demo import run
+    from cbir.api.demo import run
 
     found = run(folder, progress)
     show_locations([found.location.to_dict()])

@@ -11,13 +11,13 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 import cbir
-from cbir.demo import SAMPLES, sample
-from cbir.drawing import encode
-from cbir.features.dense import shipped
+from cbir.api.demo import SAMPLES, sample
+from cbir.api.drawing import encode
+from cbir.api.hints import HintOptions, Hints
+from cbir.api.location import Target
+from cbir.core.options import Convention, Hemisphere, Plane
 from cbir.io.tables import write_table
-from cbir.location import Target
-from cbir.options import Convention, Hemisphere, Plane
-from cbir.query import HintOptions, Hints
+from cbir.localisation.dense import shipped
 from cbir_cli.queries import hit_rows
 from cbir_cli.viewer import pictures
 from cbir_cli.viewer.guard import Guard

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 import cbir
-from cbir import builtin, drawing
-from cbir.arrays import Array
-from cbir.features.dense import shipped
-from cbir.features.resampling import View
-from cbir.geometry import normal
-from cbir.location import Target
-from cbir.options import Plane
-from cbir.query import Hints
+from cbir.api import drawing
+from cbir.api.hints import Hints
+from cbir.api.location import Target
+from cbir.archive import builtin
+from cbir.core.arrays import Array
+from cbir.core.geometry import normal
+from cbir.core.options import Plane
+from cbir.core.resampling import View
+from cbir.localisation.dense import shipped
 
 MAX_SLICE_SIDE = 512
 SIDE_VIEWS: dict[Plane, tuple[Plane, int]] = {

@@ -9,9 +9,9 @@ from urllib.parse import quote
 import uvicorn
 
 import cbir
-from cbir.demo import SAMPLES, sample
-from cbir.options import DEFAULT_METHOD
-from cbir.parallel.cluster import is_loopback
+from cbir.api.demo import SAMPLES, sample
+from cbir.core.cluster import is_loopback
+from cbir.core.options import DEFAULT_METHOD
 from cbir_cli.output import say
 from cbir_cli.viewer import pictures
 from cbir_cli.viewer.api import create_app

@@ -1,1 +1,0 @@
-"""What a pose tells of anatomy: the brain, its regions, and registration."""

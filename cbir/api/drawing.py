@@ -1,0 +1,130 @@
+"""Slices as people look at them: upright, with outlines. Shared by the plots and the viewer."""
+
+import colorsys
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from cbir.api.location import Location, Target
+from cbir.atlas.labels import LabelMap, Region
+from cbir.baselines import tissue
+from cbir.core import atlas_grid as frame
+from cbir.core.arrays import Array, Floats, Grey
+from cbir.core.atlas_grid import AtlasGrid
+from cbir.core.geometry import about, nearest_rotation, voxel_size_mm
+from cbir.core.images import Slice
+from cbir.core.resampling import View
+from cbir.localisation.dense import shipped
+
+Colour = tuple[int, int, int]
+
+PIXELS = 448
+GYRUS_PIXELS = 5  # of 1 mm, by which the cortex is thickened
+WHITE_MATTER = "cerebral white matter"
+FIELD_MM = 236
+TISSUE_COLOURS = np.array(
+    [(0, 0, 0), (66, 133, 244), (140, 140, 150), (245, 240, 225), (240, 90, 50)], np.uint8
+)
+_MIDDLE = np.full(2, (PIXELS - 1) / 2)
+
+
+def upright(view: View, pixel_mm: Floats | None, turn: Floats, atlas_pose: Floats | None) -> View:
+    """Turn and scale a slice as its pose says, undistorted; with no pose, fit all of it in."""
+    pixel_mm = np.ones(2) if pixel_mm is None else pixel_mm
+    if atlas_pose is None:
+        size = view.size * np.diag(view.to_original)[:2]
+        to_mm = turn.T * (size * pixel_mm).max() / PIXELS
+        centre = (size - 1) / 2
+    else:
+        to_slice = AtlasGrid.of(atlas_pose).to_slice
+        to_mm = pixel_mm[:, None] * to_slice[:2, :2] * FIELD_MM / PIXELS / frame.PIXEL_MM
+        to_mm = nearest_rotation(to_mm) * np.sqrt(abs(np.linalg.det(to_mm)))
+        centre = to_slice[:2] @ [frame.SIDE / 2, frame.SIDE / 2, 1]
+    to_original = about(to_mm / pixel_mm[:, None], _MIDDLE, centre)
+    steps = np.hypot.reduce(np.linalg.solve(view.to_original, to_original)[:2, :2], 1)
+    view = view.resized(np.minimum(1 / steps, 2048 / view.size))
+    return view.warped(np.linalg.solve(view.to_original, to_original), (PIXELS, PIXELS))
+
+
+def query_view(image: Slice, atlas_pose: Floats | None) -> View:
+    """Return the picture of a query."""
+    return upright(View.of(image.pixels), image.pixel_mm, image.to_upright, atlas_pose)
+
+
+def stored_view(target: Target, number: int) -> View:
+    """Return the picture of an indexed slice, from its preview."""
+    grid = target.reference.grid
+    preview = target.archive.preview(target.entry, number)
+    size_mm = voxel_size_mm(grid.affine)[:2]
+    return upright(preview, size_mm, grid.to_upright, target.reference.atlas_pose(number))
+
+
+def colours(regions: Sequence[Region]) -> dict[str, Colour]:
+    """Give the structures of a slice well-spaced colours, the same on both sides.
+
+    The cerebral white matter gets none: it is shared out among the gyri above it.
+    """
+    names = sorted({region.name for region in regions if region.name.lower() != WHITE_MATTER})
+    hues = (
+        colorsys.hsv_to_rgb(i * 0.618034 % 1, (0.8, 0.5)[i % 2], 255) for i in range(len(names))
+    )
+    return {
+        name: (round(r), round(g), round(b)) for name, (r, g, b) in zip(names, hues, strict=True)
+    }
+
+
+def outlined(
+    view: View, labelled: tuple[LabelMap, Floats] | None, palette: dict[str, Colour]
+) -> Grey:
+    """Return a view in RGB, with the outline of each structure of `palette` that its pose cuts."""
+    picture = np.repeat(view.pixels[..., None], 3, axis=2)
+    if labelled is None:
+        return picture
+    label_map, pose = labelled
+    codes = {name: code for code, name in enumerate(list(palette)[:255], 1)}
+    steps = np.arange(0.5, PIXELS, 2)
+    numbers = label_map.cut(pose @ view.to_original, steps, steps)
+    drawn = np.array([codes.get(s.name, 0) for s in label_map.structures], np.uint8)[numbers]
+    is_gyrus = np.array([s.is_cortex for s in label_map.structures])[numbers] & (drawn > 0)
+    if is_gyrus.any():
+        # An atlas's folds are not this patient's, so a gyrus is drawn as a territory.
+        depth, nearest = cv2.distanceTransformWithLabels(
+            (~is_gyrus).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+        )
+        inside = (
+            cv2.morphologyEx((numbers > 0).view(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9))) > 0
+        )
+        drawn = np.where(
+            (drawn == 0) & inside & (depth < GYRUS_PIXELS),
+            drawn[is_gyrus][np.asarray(nearest, int) - 1],
+            drawn,
+        )
+    drawn = np.asarray(cv2.medianBlur(cv2.medianBlur(drawn, 5).repeat(2, 0).repeat(2, 1), 5))
+    edge = (cv2.morphologyEx(drawn, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 0) & (
+        drawn > 0
+    )
+    picture[edge] = (
+        0.15 * picture[edge] + 0.85 * np.array([(0, 0, 0), *palette.values()])[drawn[edge]]
+    )
+    return picture
+
+
+def tissue_map(location: Location, view: View) -> Grey | None:
+    """Return the tissue classes of a located query in RGB, lying as `view` does."""
+    pose = location.atlas_pose
+    features = shipped().describe(location.image)
+    if pose is None or features.placement is None:
+        return None
+    framed = tissue.of_slices([features], [pose])
+    to_frame = np.linalg.solve(framed.frames[0].to_slice, view.to_original)
+    layers = [
+        View.of((framed.classes[0] == n) * np.uint8(255)) for n in range(1, len(TISSUE_COLOURS))
+    ]
+    shares = np.array([layer.warped(to_frame, (PIXELS, PIXELS)).pixels for layer in layers])
+    return np.asarray(TISSUE_COLOURS[(shares.argmax(0) + 1) * (shares.sum(0) > 127)])
+
+
+def encode(picture: Array, suffix: str) -> bytes:
+    """Return a grey or RGB picture as the content of a file."""
+    return cv2.imencode(suffix, picture[..., ::-1] if picture.ndim == 3 else picture)[1].tobytes()

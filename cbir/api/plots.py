@@ -1,0 +1,186 @@
+"""Figures of locations, searches and comparisons, drawn without a screen."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from cbir.api import drawing
+from cbir.api.compare import Comparison
+from cbir.api.hits import SearchResult
+from cbir.api.location import LocatedStack, Location
+from cbir.baselines.tissue import CLASSES
+from cbir.core.arrays import Array
+from cbir.core.errors import UsageError, saving
+from cbir.core.resampling import View
+from cbir.io.names import as_text
+from cbir.io.readers import PathLike
+
+Plottable = Location | SearchResult | Comparison
+
+MAX_ROWS = 12
+HITS_PER_ROW, MAX_HITS = 5, 20
+LEGEND_REGIONS = 20
+STATUS_COLOURS = {"confident": "#1a7f5a", "unsure": "#b26a00", "not located": "#b3261e"}
+STYLE: Any = {
+    "text.parse_math": False,  # a `$` in a file's name stays a `$`
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def plot(
+    results: Plottable | LocatedStack | Sequence[Plottable], path: PathLike, *, tissue: bool = False
+) -> None:
+    """Draw results, one under another, into a PNG, PDF or SVG file.
+
+    Of more than `MAX_ROWS`, that many are drawn, evenly spread. `tissue` adds the tissue map to
+    each location.
+    """
+    if isinstance(results, LocatedStack):
+        results = [found for found in results.locations if found.target] or results.locations
+    given = [results] if isinstance(results, Plottable) else list(results)
+    if not given:
+        raise UsageError("there is nothing to plot")
+    chosen = [
+        given[i] for i in np.unique(np.linspace(0, len(given) - 1, MAX_ROWS).round().astype(int))
+    ]
+    heights = [2.5 * _rows(r) + 0.3 if isinstance(r, SearchResult) else 3.7 for r in chosen]
+    with rc_context(STYLE), saving(Path(path)):
+        figure = Figure((13, sum(heights)), dpi=100, layout="constrained")
+        parts = figure.subfigures(len(chosen), squeeze=False, height_ratios=heights)[:, 0]
+        for part, result in zip(parts, chosen, strict=True):
+            if isinstance(result, Location):
+                widths = [1, 0.62, *[1] * tissue, 1, 1.3]
+                _location(list(part.subplots(1, len(widths), width_ratios=widths)), result, tissue)
+            elif isinstance(result, SearchResult):
+                _search(part.subplots(_rows(result), HITS_PER_ROW + 1, squeeze=False), result)
+            else:
+                _comparison(part.subplots(1, 3), result)
+        figure.savefig(path, format=Path(path).suffix[1:] or "png")
+
+
+def _rows(result: SearchResult) -> int:
+    return max(math.ceil(min(len(result), MAX_HITS) / HITS_PER_ROW), 1)
+
+
+def _show(axes: Axes, picture: Array, title: str, sides: bool = False) -> None:
+    axes.imshow(picture, cmap="gray", vmin=0, vmax=255)
+    axes.set_title(title)
+    axes.set_axis_off()
+    for x, letter in ((0.03, "R"), (0.93, "L")) if sides else ():
+        axes.text(x, 0.5, letter, color="white", transform=axes.transAxes)
+
+
+def _short(label: str, number: int | None = None) -> str:
+    name = as_text(Path(label).name or label)
+    name = name if len(name) <= 28 else f"{name[:13]}…{name[-14:]}"
+    return name if number is None else f"{name}, slice {number}"
+
+
+def _location(row: list[Axes], found: Location, with_tissue: bool) -> None:
+    query, legend, *_, match, curve = row
+    for axes in row[1:]:
+        axes.set_axis_off()
+    view = drawing.query_view(found.image, found.atlas_pose)
+    sides = found.side_known and found.plane != "sagittal"
+    side_note = "" if found.side_known or found.slice is None else ", side unknown"
+    title = f"{_short(found.query, found.image.number)}\n{found.plane or 'query'}{side_note}"
+    palette = drawing.colours(found.regions)
+    _show(query, drawing.outlined(view, found.labelled(), palette), title, sides)
+    if (
+        found.slice is None
+        or found.target is None
+        or found.series is None
+        or found.levels_mm is None
+    ):
+        legend.text(
+            0,
+            0.5,
+            f"Not located: {found.reason}",
+            color=STATUS_COLOURS[found.status],
+            size=12,
+            in_layout=False,
+        )
+        return
+    names = dict.fromkeys(
+        r.name for r in found.regions if r.name in palette and found.pose is not None
+    )
+    patches = [Patch(color=np.divide(palette[name], 270).tolist(), label=name) for name in names]
+    legend.legend(
+        handles=patches[:LEGEND_REGIONS],
+        loc="center left",
+        frameon=False,
+        fontsize=8,
+        borderaxespad=0,
+        handlelength=0.8,
+    )
+    if with_tissue and (classes := drawing.tissue_map(found, view)) is not None:
+        _show(row[2], classes, "Tissue classes", sides)
+        keys = zip(CLASSES, (drawing.TISSUE_COLOURS[1:] / 255).tolist(), strict=True)
+        handles = [Patch(color=colour, label=name) for name, colour in keys]
+        row[2].legend(
+            handles=handles,
+            loc="lower center",
+            ncols=4,
+            frameon=False,
+            labelcolor="white",
+            fontsize=7,
+            handlelength=0.8,
+            columnspacing=0.8,
+        )
+    picture = drawing.stored_view(found.target, found.slice).pixels
+    _show(match, picture, f"Best match\n{_short(found.reference, found.slice)}", sides)
+
+    curve.set_axis_on()
+    tint = STATUS_COLOURS[found.status]
+    if not np.array_equal(found.series.raw_snr, found.series.snr, equal_nan=True):
+        curve.plot(
+            found.levels_mm, found.series.raw_snr, color="0.75", linewidth=0.8, label="each slice"
+        )
+    curve.plot(
+        found.levels_mm, found.series.snr, color=tint, linestyle="-" if found.confident else "--"
+    )
+    curve.plot(found.levels_mm[found.slice], found.series.snr[found.slice], "o", color=tint)
+    curve.set(xlabel="Level in the reference (mm)", ylabel="SNR")
+    unsigned = found.plane == "sagittal" and not found.side_known
+    level = f"±{abs(found.level_mm or 0):.1f}" if unsigned else f"{found.level_mm:+.1f}"
+    tilt = "" if found.tilt_deg is None else f", tilt {found.tilt_deg:.0f}°"
+    curve.set_title(f"{found.status.capitalize()}: {level} mm{tilt}", color=tint, weight="bold")
+
+
+def _search(grid: Array, result: SearchResult) -> None:
+    for axes in grid.ravel():
+        axes.set_axis_off()
+    doubt = "" if result.confident or not result.hits else " (level unsure)"
+    picture = drawing.query_view(result.image, result.atlas_pose).pixels
+    _show(grid[0, 0], picture, f"Query{doubt}\n{_short(result.query, result.image.number)}")
+    if not result.hits:
+        grid[0, 1].text(0, 0.5, f"No hits: {result.reason}", size=12, in_layout=False)
+    for rank, (axes, hit) in enumerate(zip(grid[:, 1:].ravel(), result.hits, strict=False), 1):
+        title = f"{rank}. score {hit.score:.2f}\n{_short(hit.volume, hit.slice)}"
+        _show(axes, drawing.stored_view(hit.target, hit.slice).pixels, title)
+
+
+def _comparison(row: Array, found: Comparison) -> None:
+    fixed, moved = (
+        View.of(picture).turned(found.to_upright).pixels for picture in (found.fixed, found.moved)
+    )
+    _show(row[0], fixed, _short(found.a))
+    _show(
+        row[1],
+        moved,
+        f"{_short(found.b)}, aligned {'globally' if found.markers is None else 'elastically'}",
+    )
+    image = row[2].imshow(fixed.astype(int) - moved, cmap="RdBu_r", vmin=-128, vmax=128)
+    row[2].set_title(f"Difference (NMI {found.measures['nmi']:.3f})")
+    row[2].set_axis_off()
+    row[2].figure.colorbar(image, ax=row[2], shrink=0.8, label="Grey levels")

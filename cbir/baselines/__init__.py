@@ -1,0 +1,1 @@
+"""The classic keypoint methods, tissue classes and pairwise measures."""

@@ -1,0 +1,1 @@
+"""Geometry, images, errors, progress and workers: what every other layer stands on."""

@@ -1,0 +1,49 @@
+"""The fixed choices that options take. Imports nothing heavy, so that `cbir --help` stays fast."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import fields
+from difflib import get_close_matches
+from typing import Any, Literal, get_args
+
+from cbir.core.errors import UsageError
+
+Plane = Literal["axial", "coronal", "sagittal"]
+Hemisphere = Literal["left", "right"]
+Convention = Literal["radiological", "neurological"]
+
+DEFAULT_METHOD = "dense"
+KEYPOINT_METHODS = ("agast", "akaze", "brisk", "gftt", "hardnet", "orb")
+RANKINGS = ("anatomy", "tissue")
+DISTANCES = ("manhattan", "euclidean", "minkowski", "canberra", "chebyshev", "bhattacharyya")
+MEASURES = (
+    "ssd", "correlation", "correlation-ratio", "joint-entropy", "mi", "nmi", "windowed-mi",
+    "gauge-mi", "shuffle", "local-histogram",
+)  # fmt: skip
+BIN_RULES = ("sturges", "scott", "fd")
+TRAINING_STEPS, TRAINING_BATCH = 18_000, 32
+PLANES: tuple[Plane, ...] = get_args(Plane)
+HEMISPHERES: tuple[Hemisphere, ...] = get_args(Hemisphere)
+CONVENTIONS: tuple[Convention, ...] = get_args(Convention)
+
+
+def check_choice(option: str, value: str | None, choices: Collection[str]) -> None:
+    """Refuse a value that is given and is not one of `choices`."""
+    if value is not None and value not in choices:
+        raise UsageError(f"{option} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def unknown_name(what: str, name: str, known: Collection[str]) -> UsageError:
+    """Return the error for a name that is not `known`, with the nearest ones."""
+    near = get_close_matches(name, known, cutoff=0.5)
+    return UsageError(f"{what} {name!r}" + (f": did you mean {' or '.join(near)}?" if near else ""))
+
+
+def split_options(options: Mapping[str, object], *kinds: Any) -> list[Any]:
+    """Deal keywords out to the dataclasses that have them as fields."""
+    names = [{field.name for field in fields(kind)} for kind in kinds]
+    for unknown in set(options).difference(*names):
+        raise TypeError(str(unknown_name("there is no option", unknown, set().union(*names))))
+    return [
+        kind(**{k: options[k] for k in own & set(options)})
+        for kind, own in zip(kinds, names, strict=True)
+    ]

@@ -1,0 +1,63 @@
+"""Running one function over many scans: on threads, on processes, or on a Dask cluster."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from cbir.core.errors import InputError
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+MAX_THREADS = 4  # beyond this they mostly wait for the interpreter
+
+Work = Callable[[Any], Any]
+Pool = tuple[Work, int]  # what submits an item and returns its future, and how many run at once
+
+
+class Workers(Protocol):
+    """Somewhere to run work."""
+
+    def pool(self, work: Work) -> AbstractContextManager[Pool]:
+        """Get ready to apply `work` to item after item."""
+        ...
+
+
+def cores() -> int:
+    """Return how many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def each(
+    work: Callable[[A], B], items: Iterable[A | InputError], workers: Workers | None = None
+) -> Iterator[B | InputError]:
+    """Yield `work(item)` in order, with few in hand at once. A bad item yields its error."""
+    with (workers.pool if workers else _threads)(partial(_attempt, work)) as (submit, width):
+        waiting: deque[Any] = deque()
+        for item in items:
+            waiting.append(submit(item))
+            if len(waiting) > 3 * width:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def _attempt(work: Callable[[A], B], item: A | InputError) -> B | InputError:
+    try:
+        return item if isinstance(item, InputError) else work(item)
+    except InputError as error:
+        return type(error)(error.source, error.cause)  # without the arrays that its traceback holds
+
+
+@contextmanager
+def _threads(work: Work) -> Iterator[Pool]:
+    width = min(cores(), MAX_THREADS)
+    pool = ThreadPoolExecutor(width)
+    try:
+        yield (lambda item: pool.submit(work, item)), width
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,1 @@
+"""The default method: from matched descriptors to a pose and an SNR series."""

@@ -1,0 +1,1 @@
+"""The Model: networks, mean templates and calibration, as one value and one file."""

@@ -1,0 +1,1 @@
+"""The affine of a whole volume to the atlas."""

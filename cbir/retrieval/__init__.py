@@ -1,0 +1,1 @@
+"""Ranking an index for a query: a shortlist, and scorers behind one Protocol."""

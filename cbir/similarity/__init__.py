@@ -1,1 +1,0 @@
-"""How alike two slices are, beyond being at the same level."""
