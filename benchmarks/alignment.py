@@ -6,7 +6,7 @@ from scipy import ndimage
 
 import cbir
 import corpus
-from cbir.atlas.labels import built_in
+from cbir.atlas.atlas import ICBM152
 from cbir.baselines.measures import LOWER_IS_BETTER, Pair
 from cbir.core.geometry import about, transform
 from cbir.core.options import MEASURES
@@ -66,7 +66,7 @@ def overlaps(query: corpus.Query, other: np.ndarray) -> list[float]:
         interpolation=cv2.INTER_CUBIC,
     )
     warp = columns + shift[..., 0], rows + shift[..., 1]
-    labels = built_in().cut(query.pose, columns[0], rows[:, 0])
+    labels = ICBM152.labels.cut(query.pose, columns[0], rows[:, 0])
     warped = cv2.remap(other, *warp, cv2.INTER_LINEAR)
     warped_labels = cv2.remap(labels, *warp, cv2.INTER_NEAREST)
     return [

@@ -5,8 +5,8 @@ import numpy as np
 
 import cbir
 import corpus
+from cbir.atlas.atlas import ICBM152
 from cbir.baselines import tissue
-from cbir.core.brain import brain_pixels
 from corpus import report
 
 FLAGGED_CM2 = 1.0
@@ -29,7 +29,7 @@ def is_flagged(pixels: np.ndarray) -> bool:
 
 def with_lesion(query: corpus.Query) -> np.ndarray:
     """Paint a dark or a bright ellipse, 16 to 50 mm across, somewhere in the brain."""
-    brain = brain_pixels(query.pose, np.array(query.pixels.shape[::-1], float)).T
+    brain = ICBM152.mask.pixels(query.pose, np.array(query.pixels.shape[::-1], float)).T
     centre = brain.mean(0) + 0.8 * (brain[rng.integers(len(brain))] - brain.mean(0))
     mask = cv2.ellipse(
         np.zeros(query.pixels.shape, np.float32),

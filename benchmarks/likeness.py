@@ -1,4 +1,4 @@
-"""Search by likeness: ventricles, feedback, contrast, the same person, and duplicates."""
+"""Search by likeness: ventricles, contrast, the same person, and duplicates."""
 
 import tempfile
 from collections import Counter
@@ -11,14 +11,16 @@ from scipy import ndimage
 
 import cbir
 import corpus
-from cbir.atlas.labels import LabelMap, built_in
+from cbir.atlas.atlas import ICBM152
+from cbir.atlas.labels import LabelMap
+from cbir.core.options import PLANES
 from corpus import report
 
 
 @cache
 def ventricle_zone() -> LabelMap:
     """Return all that lies within 7 mm of the atlas's lateral ventricles."""
-    labels = built_in()
+    labels = ICBM152.labels
     names = np.array([s.name == "lateral ventricle" for s in labels.structures])
     return LabelMap(
         (ndimage.distance_transform_edt(~names[labels.voxels]) < 7).view(np.uint8),
@@ -103,32 +105,6 @@ def ventricles(asked: list, archive: list, index: cbir.Index, with_dino: bool) -
     )
 
 
-def feedback(asked: list, archive: list, index: cbir.Index) -> None:
-    """The user wants the widest quarter of ventricles, whatever the query's, and marks ten hits."""
-    precisions = []
-    for query in asked:
-        sizes = {m.name: ventricle_cm2(m, at_level(m, query.centre)) for m in archive}
-        wanted = {
-            name for name, size in sizes.items() if size > np.percentile(list(sizes.values()), 75)
-        }
-        options = {"pixel_size_mm": 1, "patient": query.member.name}
-        twenty = [hit.volume for hit in cbir.search(query.pixels, index, top=20, **options)]
-        seen = twenty[:10]
-        marks = {
-            "like": [n for n in seen if n in wanted],
-            "unlike": [n for n in seen if n not in wanted],
-        }
-        after = [hit.volume for hit in cbir.search(query.pixels, index, top=20, **marks, **options)]
-        lists = seen, after[:10], twenty[10:], [name for name in after if name not in seen][:10]
-        precisions.append([10 * len(wanted & set(names)) for names in lists])
-    names = "before", "after", "unmarked_before", "unmarked_after"
-    report(
-        "precision at 10 with feedback",
-        queries=len(asked),
-        **dict(zip(names, np.mean(precisions, 0), strict=True)),
-    )
-
-
 def same_contrast(scans: list, index: cbir.Index, with_dino: bool) -> None:
     """Count the first five strangers that share the contrast of a T2 or FLAIR query."""
     scans = list(filter(stack_of, scans))
@@ -160,7 +136,7 @@ def same_person(scans: list, folder: Path, with_dino: bool) -> None:
         top = {
             "cbir": [
                 owners[hit.volume]
-                for hit in cbir.search(query.pixels, index, pixel_size_mm=1, top=1)
+                for hit in cbir.search(query.pixels, index, pixel_size_mm=1, top=1, rank="anatomy")
             ]
         }
         if with_dino:
@@ -180,7 +156,14 @@ def same_person(scans: list, folder: Path, with_dino: bool) -> None:
     )
 
 
-def duplicates(scans: list, index: cbir.Index) -> None:
+def duplicates(scans: list, plane: str, folder: Path) -> None:
+    index = cbir.Index(folder / plane)
+    index.add([corpus.path(member) for member in scans], planes=plane)
+    scans = [
+        m
+        for m in scans
+        if m.name in index.archive.scans and plane in index.archive.scans[m.name].planes
+    ]
     by_name = {member.name: member for member in scans}
     counts = Counter()
     found = {frozenset((pair.a, pair.b)) for pair in cbir.duplicates(index)}
@@ -197,7 +180,11 @@ def duplicates(scans: list, index: cbir.Index) -> None:
         counts[kind, "pairs"] += 1
         counts[kind, "listed"] += frozenset((a.name, b.name)) in found
     for kind in sorted({kind for kind, _ in counts}):
-        report(f"duplicates: {kind}", pairs=counts[kind, "pairs"], listed=counts[kind, "listed"])
+        report(
+            f"duplicates, {plane}: {kind}",
+            pairs=counts[kind, "pairs"],
+            listed=counts[kind, "listed"],
+        )
 
 
 def main(folder: Path) -> None:
@@ -214,11 +201,11 @@ def main(folder: Path) -> None:
     ventricles(asked, healthy, corpus.index_of(healthy, folder / "split"), with_dino)
     index = corpus.index_of(all_healthy, folder / "all")
     ventricles(asked, all_healthy, index, with_dino=False)
-    feedback(asked, all_healthy, index)
     scans = corpus.members(options.manifest, options.split)
     same_contrast(scans, corpus.index_of(scans, folder / "split"), with_dino)
     same_person(scans, folder / "people", with_dino)
-    duplicates(everyone, corpus.index_of(everyone, folder / "all"))
+    for plane in PLANES:
+        duplicates(everyone, plane, folder)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ def main(folder: Path) -> None:
     gftt, dense = (
         corpus.index_of([reference], folder / name, method=name) for name in ("gftt", "dense")
     )
-    stored = gftt.archive.reference(0)
+    stored = gftt.archive.own_reference(0)
     method = gftt.archive.method
     kept = [stored.descriptors[stored.rows(k)].astype(np.float32) for k in range(len(stored.grid))]
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 import cbir
 import corpus
-from cbir.atlas.labels import built_in
+from cbir.atlas.atlas import ICBM152
 from cbir.core.geometry import through, transform
 from cbir.data import ATLAS
 from corpus import report, seconds
@@ -50,7 +50,7 @@ def accuracy(scans: list) -> None:
 
 def selection(scans: list) -> None:
     """The true slices are those of which some pixel lands on the structure."""
-    labels = built_in()
+    labels = ICBM152.labels
     regions = {name: labels.find(name)[0] for name in ("thalamus", "hippocampus", "cerebellum")}
     counts = {name: np.zeros(3) for name in regions}
     for member in scans:

@@ -17,6 +17,7 @@ from scipy import ndimage
 import cbir
 from cbir.atlas.labels import LabelMap, Structure
 from cbir.data import ATLAS, LABELS
+from cbir.model.model import shipped
 from cbir.registration import refinement
 
 LOBES = {
@@ -100,7 +101,7 @@ def main(image_path: str, names_path: str) -> None:
     voxels = numbers[np.asarray(image.dataobj).astype(int)]
     painted = np.array([0, *map(brightness, structures[1:])], float)[voxels]
     moving = cbir.read(nib.Nifti1Image(ndimage.gaussian_filter(painted, 1), image.affine))
-    to_atlas = refinement.atlas().refine(moving, np.eye(4))
+    to_atlas = refinement.template(shipped()).refine(moving, np.eye(4))
     matrix = np.linalg.solve(to_atlas @ image.affine, atlas.affine)
     voxels = ndimage.affine_transform(voxels, matrix, 0, atlas.voxels.shape, order=0)
     LABELS.write_bytes(LabelMap(voxels * (atlas.voxels > 0), atlas.affine, structures).encode())

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from cbir.core.brain import in_brain
+from cbir.atlas.atlas import ICBM152
 from cbir.data import COLIN27
 
 CBIR = [sys.executable, "-m", "cbir_cli"]
@@ -61,7 +61,7 @@ def as_t2(image):
     """The head with its brain repainted: bright fluid, and grey matter above white."""
     values = values_of(image)
     points = nib.affines.apply_affine(image.affine, np.moveaxis(np.indices(values.shape), 0, -1))
-    brain = in_brain(np.moveaxis(points, -1, 0))
+    brain = ICBM152.mask.contains(np.moveaxis(points, -1, 0))
     t2 = np.interp(values, [250, 650, 900], [1100, 550, 380])
     return nib.Nifti1Image(np.where(brain, t2, values / 2).astype(np.int16), image.affine)
 
@@ -117,3 +117,15 @@ def mean_gap_mm(first, second):
     return np.linalg.norm(
         nib.affines.apply_affine(first @ np.linalg.inv(second), points) - points, axis=1
     ).mean()
+
+
+def with_mass(image, centre, value=1500):
+    """The head with a ball of 28 mm at some voxel, by default as bright as an enhancing tumour."""
+    values = values_of(image).copy()
+    values[np.linalg.norm(np.indices(values.shape).T - centre, axis=-1).T < 7] = value
+    return nib.Nifti1Image(values, image.affine)
+
+
+def thick(image):
+    """Every third axial slice: quick to index."""
+    return image.slicer[:, :, ::3]

@@ -7,7 +7,7 @@ import pytest
 import SimpleITK as sitk  # noqa: N813
 
 import cbir
-from cbir.atlas.labels import built_in
+from cbir.atlas.atlas import ICBM152
 from cbir.data import ATLAS
 from heads import colin, lines, mean_gap_mm, moved, person, picture, save, values_of
 
@@ -25,7 +25,9 @@ def test_regions_of_a_slice():
 
 def test_left_labels_are_on_the_left():
     for side, sign in (("left", -1), ("right", 1)):
-        assert (sign * built_in().points(built_in().find(f"{side} putamen")[0])[:, 0] > 0).all()
+        assert (
+            sign * ICBM152.labels.points(ICBM152.labels.find(f"{side} putamen")[0])[:, 0] > 0
+        ).all()
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_left_labels_are_on_the_left():
     ],
 )
 def test_landmarks_are_found_by_name(name):
-    assert len(built_in().points(built_in().find(name)[0])) > 200
+    assert len(ICBM152.labels.points(ICBM152.labels.find(name)[0])) > 200
 
 
 def test_a_near_miss_is_suggested():
@@ -64,7 +66,7 @@ def test_a_near_miss_is_suggested():
 )
 def test_select_gives_the_slices_through_a_structure(region, plane, axis, tmp_path):
     shifted, motion = moved(colin(), (10, 0, 0), (6, 0, -8))
-    points = built_in().points(built_in().find(region)[0])
+    points = ICBM152.labels.points(ICBM152.labels.find(region)[0])
     through = nib.affines.apply_affine(np.linalg.solve(shifted.affine, motion), points)[:, axis]
     found = cbir.select(shifted, region, plane=plane)
     assert (found.slices[0], found.slices[-1]) == pytest.approx(

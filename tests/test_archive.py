@@ -1,11 +1,12 @@
-import shutil
+from dataclasses import replace
 
+import duckdb
 import nibabel as nib
 import pytest
 
 import cbir
 from cbir.archive.ingest import Ingest
-from cbir.data import WEIGHTS
+from cbir.data import MODEL
 from heads import colin, person, picture, save
 
 
@@ -25,8 +26,8 @@ def test_a_rerun_reads_only_files_that_have_changed(tmp_path, monkeypatch):
         patch.delattr(Ingest, "__call__")
         assert index.add(path).already_there == ["head"]
     report = index.add(save(colin().slicer[:, :, 1::4], path))
-    assert "has changed since it was indexed as head" in report.notes[0]
-    assert len(index.scans) == 2
+    assert "replace" in report.notes[0]
+    assert len(index.scans) == 1
 
 
 def test_equal_names_are_told_apart(tmp_path):
@@ -55,11 +56,11 @@ def test_a_thick_stack_is_indexed_in_its_own_plane(tmp_path):
 
 def test_remove_erases_a_scan_from_the_disk(scratch_index):
     archive = scratch_index.archive
-    entry = archive.entries["wide", "axial"]
+    entry = archive.stacks.entries["wide", "axial"]
     traces = [
         archive.reference(entry).descriptors[900:904].tobytes(),
-        archive.snapshot.blob(entry, 40)[-200:],
-        b"Hydrocephalus",
+        archive.previews(entry).tobytes()[-9000:-8800],
+        archive.read(entry, "appearance").tobytes()[300_000:300_400],
     ]
 
     def on_disk():
@@ -70,6 +71,9 @@ def test_remove_erases_a_scan_from_the_disk(scratch_index):
     assert all(on_disk())
     scratch_index.remove("wide")
     assert not any(on_disk())
+    assert "Hydrocephalus" not in str(
+        duckdb.sql(f"FROM '{scratch_index.path}/*.metadata.parquet'").fetchall()
+    )
     scratch_index.check()
     del before["wide"]
     assert {hit.volume: hit.to_dict() for hit in cbir.search(picture(), scratch_index)} == before
@@ -90,16 +94,16 @@ def test_an_emptied_index_takes_its_scans_back(scratch_index, scans):
 def test_compact_changes_no_answer(scratch_index):
     scratch_index.add(person(5).slicer[:, :, ::4])
     before = cbir.search(picture(), scratch_index).to_dict()
-    assert len(list(scratch_index.path.glob("*.data"))) > 1
+    assert len(list(scratch_index.path.glob("*.segment"))) > 1
     scratch_index.compact()
-    assert len(list(scratch_index.path.glob("*.data"))) == 1
+    assert len(list(scratch_index.path.glob("*.segment"))) == 1
     assert cbir.search(picture(), scratch_index).to_dict() == before
 
 
 def test_damaged_descriptors_give_an_error_and_no_answer(scratch_index):
-    for path in scratch_index.path.glob("*.vectors.faiss"):
+    for path in scratch_index.path.glob("*.segment"):
         content = bytearray(path.read_bytes())
-        content[5000::50_000] = bytes(255 - b for b in content[5000::50_000])
+        content[5000::5000] = bytes(255 - b for b in content[5000::5000])
         path.write_bytes(content)
     with pytest.raises(cbir.StoreError, match="damaged"):
         cbir.search(picture(), scratch_index)
@@ -108,11 +112,14 @@ def test_damaged_descriptors_give_an_error_and_no_answer(scratch_index):
 
 
 def test_an_index_is_queried_with_its_own_weights(index, monkeypatch, tmp_path):
-    assert index.archive.method.weights == WEIGHTS.read_bytes()
-    monkeypatch.setattr("cbir.localisation.dense.WEIGHTS", tmp_path / "gone.onnx")
+    assert index.archive.method.weights == MODEL.read_bytes()
+    monkeypatch.setattr("cbir.localisation.dense.shipped", None)
     assert cbir.locate(picture(), cbir.Index(index.path)).confident
+    model = index.archive.model
+    other = model.replace(calibration=replace(model.calibration, stack_share=1))
+    (tmp_path / "other.model").write_bytes(other.content)
     with pytest.raises(cbir.UsageError, match="other weights"):
-        cbir.locate(picture(), index, weights=shutil.copy(__file__, tmp_path))
+        cbir.locate(picture(), index, weights=tmp_path / "other.model")
 
 
 def test_a_plane_added_from_a_copy_with_another_header_is_placed_rightly(tmp_path):

@@ -66,8 +66,9 @@ def give(page, path, kind="drop"):
 @pytest.mark.parametrize("kind", ["drop", "paste"])
 def test_drop_a_slice_and_read_its_level(page, png, kind):
     give(page, png, kind)
+    found = cbir.locate(png)
     expect(page.locator("#level")).to_have_text(
-        f"Axial, MNI z = {cbir.locate(png).level_mm:+.1f} mm"
+        f"Axial, MNI z = {found.level_mm:.1f} ± {found.error_mm:.1f} mm"
     )
     expect(page.locator("#regions")).to_contain_text("thalamus")
     expect(page.locator("#regions")).not_to_contain_text("left")
@@ -128,7 +129,7 @@ def test_choose_a_frame_of_a_4d_series(page, tmp_path):
     series = nib.Nifti1Image(np.stack([0 * values, values], 3), colin().affine)
     page.set_input_files("#file", save(series, tmp_path / "series.nii"))
     expect(page.get_by_role("alert")).to_contain_text("choose a frame (0 to 1)")
-    page.get_by_label("AtlasGrid").fill("1")
+    page.get_by_label("Frame").fill("1")
     page.keyboard.press("Enter")
     expect(page.locator("#status")).to_have_text("confident")
     page.locator("#hints").get_by_label("Plane").select_option("coronal")

@@ -110,7 +110,7 @@ def test_a_cache_that_is_damaged_or_cannot_be_written_does_not_matter(png, tmp_p
     expected = lines("locate", png)
     monkeypatch.setenv("CBIR_CACHE", str(tmp_path))
     lines("locate", png)
-    next(tmp_path.glob("*/*.data")).write_bytes(b"x")
+    next(tmp_path.glob("*/*.segment")).write_bytes(b"x")
     assert lines("locate", png) == expected
     monkeypatch.setenv("CBIR_CACHE", str(png / "below a file"))
     assert lines("locate", png) == expected

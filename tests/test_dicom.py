@@ -9,6 +9,7 @@ from pydicom.uid import SecondaryCaptureImageStorage, generate_uid
 
 import cbir
 import dicoms
+from cbir.archive.schema import SCHEMA
 from heads import colin, lines, mean_gap_mm, person, picture, values_of
 
 HEAD = colin().slicer[:, :, ::2]
@@ -74,12 +75,7 @@ def test_no_identifier_reaches_the_index_or_the_output(series, tmp_path):
     said += lines("search", paths[20], "--index", tmp_path / "index", "--own-patient")
     assert said[-1]["hits"][0]["metadata"] == {"age": "79"}
     assert said[-1]["hits"][0]["file"] == str(paths[20])
-    snapshot = cbir.Index(tmp_path / "index").archive.snapshot
-    stored = [
-        snapshot.rows(f"FROM {table}")
-        for (table,) in snapshot.rows("SHOW TABLES")
-        if table != "settings"
-    ]
+    stored = [cbir.Index(tmp_path / "index").sql(f"FROM {table}").fetchall() for table in SCHEMA]
     for secret in ("Quixote", dicoms.PATIENT_ID, dicoms.BIRTH_DATE):
         assert secret not in str(said) + str(stored)
     assert not cbir.search(paths[20], tmp_path / "index").hits

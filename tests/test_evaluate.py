@@ -115,14 +115,16 @@ def test_robustness(evaluate):
 
 
 def test_retrieval_by_level_and_by_a_column(evaluate, tmp_path):
-    (by_level,), (by_kind,) = (
+    (by_level, chance), (by_kind, _) = (
         evaluate("retrieval", relevant=r).tables["retrieval"] for r in ("level", "Kind")
     )
     assert by_level["items"] == 3 * 54
-    assert by_level["map"] > 0.7
+    assert (chance["method"], chance["map"] < 0.3, by_level["map"] > 0.7) == ("chance", True, True)
     assert (by_kind["items"], by_kind["nr"], by_kind["truth"]) == (3, 1, "metadata")
     with duckdb.connect(tmp_path / "results.duckdb") as database:
-        sql = "SELECT avg(1 / first_rank) FROM retrieval WHERE relevant = 'kind'"
+        sql = (
+            "SELECT avg(1 / first_rank) FROM retrieval WHERE relevant = 'kind' AND method = 'dense'"
+        )
         assert database.sql(sql).fetchall()[0][0] == pytest.approx(by_kind["map"])
 
 
@@ -161,7 +163,7 @@ def test_the_command_does_not_query_a_mere_reference(manifest, tmp_path):
 
 def test_expected_slices_of_files_with_one_name_stay_apart(tmp_path):
     (tmp_path / "t.csv").write_text("file,slice,expected\nann/T1.nii,5,50\nbob/T1.nii,5,60")
-    scans = Directory({"T1": "/data/ann/T1.nii", "T1-2": "/data/bob/T1.nii"})
+    scans = Directory([("T1", "/data/ann/T1.nii"), ("T1-2", "/data/bob/T1.nii")])
     expected = {("T1", "", ""): {5: 50}, ("T1-2", "", ""): {5: 60}}
     assert read_expected(tmp_path / "t.csv", scans) == expected
     (tmp_path / "t.csv").write_text("file,slice,expected\nT1.nii,5,50")

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 import cbir
-from cbir.atlas.labels import built_in
+from cbir.atlas.atlas import ICBM152
 from cbir.io import bids
 from heads import colin, mean_gap_mm, moved, picture, run, save, values_of
 
@@ -151,7 +151,7 @@ def test_a_4d_series_needs_a_frame(clean, tmp_path):
 
 
 def test_masks_and_label_maps_are_skipped_but_repeated_voxels_are_not(tmp_path):
-    labels = built_in()
+    labels = ICBM152.labels
     save(nifti((VALUES > 300).astype(np.uint8)), tmp_path / "in/mask.nii")
     save(nifti(labels.voxels, labels.affine), tmp_path / "in/labels.nii")
     save(
@@ -256,8 +256,7 @@ def test_pictures_that_their_names_put_out_of_order_are_no_stack(tmp_path):
     assert found.to_reference is None
     for location in found.locations:
         assert location.level_mm == pytest.approx(int(Path(location.query).stem[1:]), abs=6)
-    (skipped,) = cbir.Index(tmp_path / "index").add(tmp_path / "head").skipped
-    assert "order of their names" in skipped.cause
+    assert len(cbir.Index(tmp_path / "index").add(tmp_path / "head").added) == 13
 
 
 def test_a_bids_tree(tmp_path):

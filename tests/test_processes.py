@@ -12,23 +12,8 @@ import pytest
 
 import cbir
 from cbir_indexes import writer
+from doom import DOOMED, doom
 from heads import CBIR, lines, person, picture, run, save
-
-# Kills itself just before the n-th change that it makes to the disk.
-DOOMED = """
-import itertools, os, signal, sys
-import cbir
-from cbir.archive import adding
-folder, fatal, work = sys.argv[1:]
-adding.COMMIT_BYTES, count = 0, itertools.count(1)
-def watch(event, arguments):
-    changes = event in ("os.rename", "os.remove") or (event == "open" and "w" in str(arguments[1]))
-    if changes and str(arguments[0]).startswith(folder) and next(count) == int(fatal):
-        os.kill(os.getpid(), signal.SIGKILL)
-sys.addaudithook(watch)
-index = cbir.Index(folder)
-exec(work)
-"""
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +29,7 @@ def contents(folder):
     index.check()
     return {
         scan.name: index.archive.reference(entry).descriptors.tobytes()
-        for entry, scan in index.archive.scan_of.items()
+        for entry, scan in index.archive.stacks.scans.items()
     }
 
 
@@ -53,12 +38,6 @@ def whole(thin, tmp_path_factory):
     folder = tmp_path_factory.mktemp("whole")
     cbir.Index(folder).add(thin)
     return contents(folder)
-
-
-def doom(folder, fatal, work):
-    code = subprocess.run([sys.executable, "-c", DOOMED, folder, str(fatal), work]).returncode
-    assert code in (0, -signal.SIGKILL)
-    return code != 0
 
 
 def test_killed_at_each_change_an_add_keeps_its_last_commit_and_resumes(thin, whole, tmp_path):
@@ -72,7 +51,9 @@ def test_killed_at_each_change_an_add_keeps_its_last_commit_and_resumes(thin, wh
             kept.add(len(contents(folder)))
         cbir.Index(folder).add(paths)
         assert contents(folder) == {name: whole[name] for name in ("s0", "s1")}
-        assert len(list(folder.glob("*.duckdb"))) == 1
+        assert {path.name for path in folder.glob("*.segment")} <= cbir.Index(
+            folder
+        ).archive.snapshot.pointer.names
     assert 15 < fatal < 99
     assert kept == {0, 1, 2}
 
@@ -88,7 +69,7 @@ def test_killed_at_each_change_a_remove_is_all_or_nothing(thin, tmp_path):
     assert outcomes == {("s0", "s1", "s2"), ("s1",)}
 
 
-@pytest.mark.parametrize("room", [60_000, 1_000_000])
+@pytest.mark.parametrize("room", [2_000, 300_000])
 def test_out_of_disk_keeps_the_last_commit(thin, whole, tmp_path, room):
     cbir.Index(tmp_path).add(thin / "s0.nii")
     files = set(tmp_path.iterdir())
@@ -137,7 +118,7 @@ def test_an_index_is_written_after_simpleitk_is_imported(thin, tmp_path):
 
 
 def test_a_second_writer_is_told_who_holds_the_lock(scratch_index):
-    with writer.writing(scratch_index.path):
+    with writer.locked(scratch_index.path):
         done = run("index", "remove", scratch_index.path, "a")
     assert done.returncode == 1
     assert f"being written by process {os.getpid()}" in done.stderr

@@ -7,9 +7,20 @@ import pytest
 import cbir
 from cbir.baselines import clustering, tissue
 from cbir.core.options import DISTANCES
-from cbir.retrieval import by_anatomy, by_tissue
-from cbir.retrieval.correlation import Probe, likeness
-from heads import as_flair, as_t2, axial_of, colin, moved, person, picture, values_of
+from cbir.model.correlation import Probe, correlate
+from cbir.retrieval import by_tissue, ranking
+from heads import (
+    as_flair,
+    as_t2,
+    axial_of,
+    colin,
+    lines,
+    moved,
+    person,
+    picture,
+    values_of,
+    with_mass,
+)
 
 
 def names(result):
@@ -39,22 +50,25 @@ def test_wide_ventricles_find_wide_ventricles(index):
 
 @pytest.mark.parametrize("number", [35, 45, 55, 62])
 def test_the_same_person_is_found_in_another_contrast(index, number):
-    assert names(cbir.search(axial_of(as_t2(person(1)), number), index))[0] == "a"
+    assert names(cbir.search(axial_of(as_t2(person(1)), number), index, rank="anatomy"))[0] == "a"
 
 
-def test_drift_undoes_an_error_of_the_querys_pose(index):
-    reference = index.archive.reference(index.archive.entries["a", "axial"])
+def test_the_residual_undoes_an_error_of_the_querys_pose(index):
+    reference = index.archive.reference(index.archive.stacks.entries["a", "axial"])
     rows, pose = reference.rows(60), reference.atlas_pose(60)
     pose[:, 2] += [0, 4, 4]
-    found = likeness(Probe.of(pose, reference.points(rows), reference.descriptors[rows]), reference)
+    found = correlate(
+        Probe.of(index.archive.model, pose, reference.points(rows), reference.descriptors[rows]),
+        reference,
+    )
     assert abs(found.slice - 60) <= 1
-    assert found.folds > 0.34
+    assert found.value > 0.34
 
 
 def test_a_search_with_no_hits_says_why(index):
     assert "coronal plane" in cbir.search(picture("coronal", -20), index).reason
     assert "condition" in cbir.search(picture(), index, where="age > 200").reason
-    assert cbir.search(picture(), index, plane="coronal").reason.endswith("in the coronal plane")
+    assert "in the coronal plane" in cbir.search(picture(), index, plane="coronal").reason
 
 
 def test_a_hit_serves_as_a_mark(index):
@@ -112,17 +126,18 @@ def test_a_condition_on_tissue_holds_for_the_hit_itself(index):
     assert sorted(hit.tissue["csf_share"] for hit in found) == shares[2:]
 
 
-def test_only_the_region_votes(index):
+@pytest.mark.parametrize("rank", ["appearance", "anatomy"])
+def test_only_the_region_votes(index, rank):
     chimera = axial_of(person(1), 50)
     chimera[:100] = axial_of(person(3, 0.55), 50)[:100]
-    assert names(cbir.search(chimera, index, region="frontal lobe"))[0] == "wide"
-    assert names(cbir.search(chimera, index, region="parietal lobe"))[0] == "a"
+    assert names(cbir.search(chimera, index, region="frontal lobe", rank=rank))[0] == "wide"
+    assert names(cbir.search(chimera, index, region="parietal lobe", rank=rank))[0] == "a"
     assert "does not show" in cbir.search(chimera, index, region="cerebellum").reason
     with pytest.raises(cbir.InputError, match="which side"):
         cbir.search(chimera, index, region="left frontal lobe")
 
 
-@pytest.mark.parametrize("rank", ["anatomy", "tissue"])
+@pytest.mark.parametrize("rank", ["appearance", "anatomy", "tissue"])
 def test_feedback_moves_the_list(index, rank):
     query = axial_of(person(9), 45)
     first, *_, last = names(cbir.search(query, index, rank=rank))
@@ -167,12 +182,15 @@ def test_reranking_orders_by_the_measure(index, measure):
     assert values == sorted(values, reverse=measure == "nmi")
 
 
-def test_the_shortlist_finds_what_exhaustive_voting_does(index, monkeypatch):
-    monkeypatch.setattr(by_anatomy, "SHORTLIST_LEAST", 0)
-    monkeypatch.setattr(by_anatomy, "SHORTLIST_PER_HIT", 1)
+@pytest.mark.parametrize("options", [{}, {"rank": "anatomy"}])
+def test_the_shortlist_finds_what_exhaustive_voting_does(index, monkeypatch, options):
+    monkeypatch.setattr(ranking, "SHORTLIST_LEAST", 0)
+    monkeypatch.setattr(ranking, "SHORTLIST_PER_HIT", 2)
     for seed, ventricles in ((1, 0), (3, 0.55)):
         query = axial_of(person(seed, ventricles), 50)
-        short, full = (cbir.search(query, index, top=1, exhaustive=e)[0] for e in (False, True))
+        short, full = (
+            cbir.search(query, index, top=1, exhaustive=e, **options)[0] for e in (False, True)
+        )
         assert short.to_dict() == full.to_dict()
     assert cbir.search(query, index, top=1, where="age < 75")[0].volume in ("a", "b", "b2")
 
@@ -189,6 +207,25 @@ def test_duplicates_are_the_same_person_under_another_id(scratch_index):
     assert cbir.duplicates(scratch_index) == []
     scratch_index.add(moved(person(1), (8, 2, -3))[0], name="again")
     assert [(pair.a, pair.b) for pair in cbir.duplicates(scratch_index)] == [("a", "again")]
+
+
+def test_a_mirrored_copy_is_a_duplicate_and_is_drawn(scratch_index, tmp_path):
+    scratch_index.add(nib.Nifti1Image(values_of(person(1))[::-1], colin().affine), name="again")
+    (pair,) = lines("duplicates", scratch_index.path, "--plot", tmp_path / "pairs.png")
+    assert (pair["a"], pair["b"], pair["mirrored"]) == ("a", "again", True)
+    assert (tmp_path / "pairs.png").stat().st_size > 50_000
+    assert lines("duplicates", scratch_index.path, "--threshold", 0.999) == []
+
+
+def test_a_shared_lesion_makes_no_duplicates(tmp_path):
+    index = cbir.Index(tmp_path)
+    index.add([with_mass(with_mass(person(s), (30, 72, 52)), (60, 40, 44)) for s in (1, 4)])
+    assert cbir.duplicates(index) == []
+
+
+def test_the_threshold_rises_with_the_number_of_pairs(index):
+    least = [index.archive.model.calibration.same_person("axial", n) for n in (1, 10**4, 10**7)]
+    assert least[0] < least[1] < least[2] < 0.6
 
 
 def test_strangers_in_one_flat_contrast_are_not_duplicates(tmp_path):

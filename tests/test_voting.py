@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
+from cbir.baselines.keypoints import peak_threshold
+from cbir.localisation.belief import Belief
 from cbir.matching.ratio import ratio_counts
 from cbir.matching.series import level_votes, moving_average, series
-from cbir.model.confidence import peak_threshold
 
 counts = st.lists(st.integers(0, 50), min_size=2, max_size=60).map(lambda c: np.array(c, float))
 
@@ -43,6 +44,24 @@ def test_votes_peak_at_the_level_that_most_matches_imply(level, seed):
     rng = np.random.default_rng(seed)
     implied = np.r_[rng.normal(level, 1, 200), rng.uniform(0, 100, 20)]
     assert abs(level_votes(implied, np.ones(220), np.arange(101.0)).argmax() - level) < 1
+
+
+@given(st.floats(1, 12))
+def test_without_votes_the_belief_is_the_pose_with_its_own_error(error_mm):
+    belief = Belief.of(error_mm, np.array([-9.0, 9]), np.ones(2))
+    assert (belief.offset_mm, belief.error_mm) == pytest.approx((0, error_mm), rel=0.1, abs=0.15)
+
+
+@given(st.floats(2, 5), st.floats(15, 25))
+def test_votes_narrow_a_belief_that_they_share_and_widen_one_that_they_doubt(error_mm, away_mm):
+    offsets = np.arange(-30.0, 31)
+    agreed, doubted = (
+        Belief.of(error_mm, offsets, 0.4 * np.exp(-(((offsets - peak) / 6) ** 2)))
+        for peak in (0, away_mm)
+    )
+    assert agreed.error_mm < error_mm < 10 < doubted.error_mm
+    assert agreed.at(offsets).max() > doubted.at(offsets).max()
+    assert doubted.at(offsets).sum() == pytest.approx(1, abs=0.02)
 
 
 def test_a_longer_series_needs_a_higher_peak():

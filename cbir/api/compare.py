@@ -8,21 +8,22 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from cbir.api.hints import HintOptions, Hints
+from cbir.api.hints import Hints
 from cbir.api.hits import Hit, SearchResult
 from cbir.baselines import alignment
 from cbir.baselines.measures import LOWER_IS_BETTER, Pair, bin_count
 from cbir.core.arrays import Array, Bools, Floats, Grey
 from cbir.core.atlas_grid import AtlasGrid
-from cbir.core.brain import in_brain
 from cbir.core.errors import InputError
 from cbir.core.geometry import about, pixel_size_mm, plane_of, transform
 from cbir.core.images import Slice, Volume
 from cbir.core.options import MEASURES
 from cbir.core.outline import head_mask
+from cbir.core.parameters import HintOptions
 from cbir.core.resampling import View
 from cbir.io.readers import Scan
-from cbir.localisation.dense import shipped
+from cbir.model import coordinates
+from cbir.model.model import Model, shipped
 
 UNSIZED_PIXELS = 256  # the longer side of a picture of which nothing else tells the scale
 
@@ -86,28 +87,28 @@ def compare(
     Of a volume `a`, the slice `slice` is taken, or else the middle one. Of a volume `b`, the
     slice at the same level is taken. `bins` is a number, `sturges`, `scott` or `fd`.
     """
-    stated = Hints(**hints)
+    stated, model = Hints(**hints), shipped()
     first, second = stated.read(a), stated.read(b)
     if isinstance(first, Volume):
-        first = stated.open(first, shipped()).chosen()
-    ours = shipped().describe(first)
+        first = stated.open(first, model).chosen()
+    ours = coordinates.posed(model, coordinates.describe(model, first))
     if isinstance(second, Volume):
-        second = replace(stated, plane=ours.plane, slice=None).open(second, shipped()).chosen(ours)
-    theirs = shipped().describe(second)
+        second = replace(stated, plane=ours.plane, slice=None).open(second, model).chosen(ours)
+    theirs = coordinates.posed(model, coordinates.describe(model, second))
     if ours.placement and theirs.placement and ours.plane != theirs.plane:
         raise InputError(
             second.origin.label, f"is {theirs.plane}, and {first.origin.label} is {ours.plane}"
         )
     poses = [features.atlas_pose for features in (ours, theirs)]
-    fixed = _Fixed(first, poses[0], bins)
+    fixed = _Fixed(model, first, poses[0], bins)
     return fixed.compare(
         second.origin.label, View.of(second.pixels), poses[1], elastic, MEASURES, second
     )
 
 
-def rerank(result: SearchResult, hits: list[Hit], measure: str) -> list[Hit]:
+def rerank(model: Model, result: SearchResult, hits: list[Hit], measure: str) -> list[Hit]:
     """Align each hit's preview with the query, and reorder the hits by a measure."""
-    fixed = _Fixed(result.image, result.atlas_pose, 32)
+    fixed = _Fixed(model, result.image, result.atlas_pose, 32)
     measured = []
     for hit in hits:
         view = hit.target.archive.preview(hit.target.entry, hit.slice)
@@ -122,7 +123,9 @@ def rerank(result: SearchResult, hits: list[Hit], measure: str) -> list[Hit]:
 class _Fixed:
     """The first slice, with the mask and the bins that all of its comparisons share."""
 
-    def __init__(self, image: Slice, atlas_pose: Floats | None, bins: str | int) -> None:
+    def __init__(
+        self, model: Model, image: Slice, atlas_pose: Floats | None, bins: str | int
+    ) -> None:
         self.image, self.pose = image, atlas_pose
         pixel_mm = image.pixel_mm
         if pixel_mm is None:
@@ -139,7 +142,7 @@ class _Fixed:
         brain = (
             None
             if atlas_pose is None
-            else in_brain(transform(atlas_pose @ self.view.to_original, pixels).T)
+            else model.brain.contains(transform(atlas_pose @ self.view.to_original, pixels).T)
         )
         self.steering = (
             self.mask

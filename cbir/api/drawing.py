@@ -9,13 +9,14 @@ import numpy as np
 from cbir.api.location import Location, Target
 from cbir.atlas.labels import LabelMap, Region
 from cbir.baselines import tissue
-from cbir.core import atlas_grid as frame
+from cbir.core import atlas_grid
 from cbir.core.arrays import Array, Floats, Grey
 from cbir.core.atlas_grid import AtlasGrid
 from cbir.core.geometry import about, nearest_rotation, voxel_size_mm
 from cbir.core.images import Slice
 from cbir.core.resampling import View
-from cbir.localisation.dense import shipped
+from cbir.model import coordinates
+from cbir.model.appearance import VoteMap
 
 Colour = tuple[int, int, int]
 
@@ -23,6 +24,7 @@ PIXELS = 448
 GYRUS_PIXELS = 5  # of 1 mm, by which the cortex is thickened
 WHITE_MATTER = "cerebral white matter"
 FIELD_MM = 236
+VOTE_COLOUR, VOTE_OPACITY = np.array([255, 140, 0]), 0.5
 TISSUE_COLOURS = np.array(
     [(0, 0, 0), (66, 133, 244), (140, 140, 150), (245, 240, 225), (240, 90, 50)], np.uint8
 )
@@ -38,9 +40,9 @@ def upright(view: View, pixel_mm: Floats | None, turn: Floats, atlas_pose: Float
         centre = (size - 1) / 2
     else:
         to_slice = AtlasGrid.of(atlas_pose).to_slice
-        to_mm = pixel_mm[:, None] * to_slice[:2, :2] * FIELD_MM / PIXELS / frame.PIXEL_MM
+        to_mm = pixel_mm[:, None] * to_slice[:2, :2] * FIELD_MM / PIXELS / atlas_grid.PIXEL_MM
         to_mm = nearest_rotation(to_mm) * np.sqrt(abs(np.linalg.det(to_mm)))
-        centre = to_slice[:2] @ [frame.SIDE / 2, frame.SIDE / 2, 1]
+        centre = to_slice[:2] @ [atlas_grid.SIDE / 2, atlas_grid.SIDE / 2, 1]
     to_original = about(to_mm / pixel_mm[:, None], _MIDDLE, centre)
     steps = np.hypot.reduce(np.linalg.solve(view.to_original, to_original)[:2, :2], 1)
     view = view.resized(np.minimum(1 / steps, 2048 / view.size))
@@ -54,10 +56,12 @@ def query_view(image: Slice, atlas_pose: Floats | None) -> View:
 
 def stored_view(target: Target, number: int) -> View:
     """Return the picture of an indexed slice, from its preview."""
-    grid = target.reference.grid
+    grid = target.archive.stacks.grid(target.entry)
     preview = target.archive.preview(target.entry, number)
     size_mm = voxel_size_mm(grid.affine)[:2]
-    return upright(preview, size_mm, grid.to_upright, target.reference.atlas_pose(number))
+    return upright(
+        preview, size_mm, grid.to_upright, target.archive.reference(target.entry).atlas_pose(number)
+    )
 
 
 def colours(regions: Sequence[Region]) -> dict[str, Colour]:
@@ -113,16 +117,25 @@ def outlined(
 def tissue_map(location: Location, view: View) -> Grey | None:
     """Return the tissue classes of a located query in RGB, lying as `view` does."""
     pose = location.atlas_pose
-    features = shipped().describe(location.image)
-    if pose is None or features.placement is None:
+    if pose is None or location.target is None:
         return None
-    framed = tissue.of_slices([features], [pose])
-    to_frame = np.linalg.solve(framed.frames[0].to_slice, view.to_original)
+    features = coordinates.describe(location.target.archive.model, location.image)
+    if features.placement is None:
+        return None
+    classified = tissue.of_slices([features], [pose])
+    to_grid = np.linalg.solve(classified.grids[0].to_slice, view.to_original)
     layers = [
-        View.of((framed.classes[0] == n) * np.uint8(255)) for n in range(1, len(TISSUE_COLOURS))
+        View.of((classified.classes[0] == n) * np.uint8(255)) for n in range(1, len(TISSUE_COLOURS))
     ]
-    shares = np.array([layer.warped(to_frame, (PIXELS, PIXELS)).pixels for layer in layers])
+    shares = np.array([layer.warped(to_grid, (PIXELS, PIXELS)).pixels for layer in layers])
     return np.asarray(TISSUE_COLOURS[(shares.argmax(0) + 1) * (shares.sum(0) > 127)])
+
+
+def with_votes(view: View, votes: VoteMap) -> Grey:
+    """Return a view in RGB, glowing where the votes fell."""
+    heat = votes.on(view)[..., None] / max(float(votes.cells.max()), 1e-9)
+    glow = VOTE_OPACITY * heat.clip(0, 1)
+    return np.asarray(view.pixels[..., None] * (1 - glow) + glow * VOTE_COLOUR, np.uint8)
 
 
 def encode(picture: Array, suffix: str) -> bytes:

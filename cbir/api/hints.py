@@ -1,10 +1,10 @@
 """What a user may say of a query, and reading the query with that in mind."""
 
+import logging
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import TypedDict
 
 import numpy as np
 
@@ -12,42 +12,24 @@ from cbir.core.brain import MIDDLE_MM
 from cbir.core.errors import InputError, UsageError
 from cbir.core.images import Slice, Stack, Volume
 from cbir.core.options import (
-    CONVENTIONS,
-    HEMISPHERES,
     PLANES,
     Convention,
     Hemisphere,
     Plane,
-    check_choice,
 )
+from cbir.core.parameters import HintOptions, filled
 from cbir.io.readers import Scan, read
 from cbir.io.voxels import checked
-from cbir.localisation.dense import Dense
 from cbir.matching.method import Features
+from cbir.model.model import Model
 from cbir.registration.affine import Registered, register_volume, side_of
 
 MAX_FIELD_MM = 4000
 
 
-class HintOptions(TypedDict, total=False):
-    """The keywords that describe a query. See `Hints`."""
-
-    plane: Plane | None
-    pixel_size_mm: float | None
-    hemisphere: Hemisphere | None
-    convention: Convention | None
-    slice: int | None
-    frame: int | None
-
-
 @dataclass(frozen=True)
 class Hints:
-    """What the pixels and the header of a query do not say. A header's own values win.
-
-    `hemisphere` is the side of a sagittal slice, and `convention` says how left and right lie in
-    an axial or coronal picture. `slice` picks one slice of a volume, counted from 0 along the
-    file's own axis, and `frame` one volume of a 4-D series.
-    """
+    """`HintOptions`, checked."""
 
     plane: Plane | None = None
     pixel_size_mm: float | None = None
@@ -57,9 +39,7 @@ class Hints:
     frame: int | None = None
 
     def __post_init__(self) -> None:
-        check_choice("plane", self.plane, PLANES)
-        check_choice("hemisphere", self.hemisphere, HEMISPHERES)
-        check_choice("convention", self.convention, CONVENTIONS)
+        filled(HintOptions, vars(self))
         size_mm = self.pixel_size_mm
         if size_mm is not None and not (isinstance(size_mm, Real) and 0 < size_mm < math.inf):
             raise UsageError(f"the pixel size must be one number above 0 mm, not {size_mm!r}")
@@ -67,20 +47,22 @@ class Hints:
             if not isinstance(number := getattr(self, name), Integral | None):
                 raise UsageError(f"{name} must be a whole number, not {number!r}")
 
-    def open(self, volume: Volume, method: Dense, indexed: Collection[Plane] = ()) -> "QueryStack":
-        """Place a volume, and cut it in the stated plane; else in its own, if that is indexed."""
-        placed = register_volume(volume, method, self.convention)
-        upright = placed.volume if placed else volume
+    def open(self, volume: Volume, model: Model, indexed: Collection[str] = ()) -> "QueryStack":
+        """Register a volume, and cut it in the stated plane; else in its own, if indexed."""
+        registered = register_volume(volume, model, self.convention)
+        upright = registered.volume if registered else volume
         plane = self.plane or upright.acquired_plane
         if not self.plane and upright.oriented and indexed and plane not in indexed:
-            plane = min(indexed)
-        if not placed and volume.is_pictures:
+            plane = next((other for other in PLANES if other in indexed), plane)
+        if not registered and volume.is_pictures:
             plane = volume.acquired_plane  # loose pictures are cut no other way
-        return QueryStack(upright.stack(plane), placed, self, volume)
+        return QueryStack(upright.stack(plane), registered, self, volume)
 
     def read(self, scan: Scan) -> Slice | Volume:
         """Read a query."""
         query = read(scan, self.frame)
+        for note in query.origin.notes:
+            logging.getLogger("cbir").warning("%s: %s", query.origin.label, note)
         return checked(query) if isinstance(query, Volume) else self.fill_in(query)
 
     def fill_in(self, query: Slice) -> Slice:
@@ -103,27 +85,27 @@ class Hints:
 
 @dataclass(frozen=True, eq=False)
 class QueryStack:
-    """A volume as a query: its `stack` in one plane, where it is `placed`, and it `as_read`."""
+    """A volume as a query: its `stack` in one plane, how it is `registered`, and it `as_read`."""
 
     stack: Stack
-    placed: Registered | None
+    registered: Registered | None
     hints: Hints
     as_read: Volume
 
     @property
     def is_loose(self) -> bool:
         """Whether it is only a folder of pictures, which make no one head."""
-        return not self.placed and self.as_read.is_pictures
+        return not self.registered and self.as_read.is_pictures
 
     def slice(self, number: int) -> Slice:
-        """Return a slice, with all that the header, the placing and the hints say of it."""
+        """Return a slice, with all that the header, the registration and the hints say of it."""
         image = self.stack.slice(number)
         volume = self.stack.volume
-        if self.placed and volume.side_known and image.plane == "sagittal":
+        if self.registered and volume.side_known and image.plane == "sagittal":
             image = replace(
-                image, hemisphere=side_of(self.stack.grid, number, self.placed.to_atlas)
+                image, hemisphere=side_of(self.stack.grid, number, self.registered.to_atlas)
             )
-        if not self.placed and not volume.oriented:
+        if not self.registered and not volume.oriented:
             image = self.hints.fill_in(image.bare(keep_size=volume.sized))
         if self.is_loose:
             image = replace(image, origin=replace(image.origin, label=image.origin.files[number]))
@@ -132,11 +114,11 @@ class QueryStack:
     def chosen(self, like: Features | None = None) -> Slice:
         """Return the slice that the hints name; else that at the level of `like`, or the middle."""
         grid, number = self.stack.grid, self.hints.slice
-        if number is None and self.placed:
+        if number is None and self.registered:
             point = MIDDLE_MM
             if like and like.placement:
                 point = np.append(like.placement.pose @ [*like.points.mean(0), 1], 1)
                 point[0] *= -1 if like.image.hemisphere == "left" else 1
-            number, _ = grid.nearest(grid.position_of(point, self.placed.to_atlas))
+            number, _ = grid.nearest(grid.position_of(point, self.registered.to_atlas))
         image = self.slice(len(grid) // 2 if number is None else number)
         return replace(image, fingerprint=self.as_read.fingerprint)

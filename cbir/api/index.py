@@ -2,24 +2,28 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Union, Unpack
 
 import numpy as np
 
 from cbir.archive.archive import Archive, IndexedScan
-from cbir.archive.settings import Settings, SettingsOptions
+from cbir.archive.settings import Settings, SettingsOptions, model_of
 from cbir.atlas.labels import LabelMap
 from cbir.core.errors import InputError, UsageError
 from cbir.core.options import PLANES, Plane, check_choice
 from cbir.core.progress import Progress, silent
 from cbir.core.workers import Workers
 from cbir.io.readers import PathLike, Scan, read_volume
-from cbir_indexes.snapshot import POINTER
+from cbir_indexes.pointer import POINTER, OldFormatError
 
 if TYPE_CHECKING:
+    from cbir.api.embed import Embeddings
     from cbir.archive.adding import AddReport
+    from cbir.archive.draft import Draft
+    from cbir.archive.repair import RepairReport
 
 IndexLike: TypeAlias = Union["Index", PathLike]
 
@@ -47,7 +51,11 @@ class Index:
         """The last commit. It is for the library's own use."""
         archive = self._archive
         if archive is None or archive.snapshot.is_stale():
-            archive = Archive(self.path)
+            try:
+                archive = Archive(self.path)
+            except OldFormatError:
+                self.upgrade()
+                archive = Archive(self.path)
             self._settings.check(archive)
             self._archive = archive
         return archive
@@ -55,7 +63,7 @@ class Index:
     @property
     def method(self) -> str:
         """The name of the method that the index was made with."""
-        return str(self.archive.method_name)
+        return self.archive.settings["method"]
 
     @property
     def scans(self) -> list[IndexedScan]:
@@ -78,19 +86,20 @@ class Index:
         """Add every scan that is not there yet. Bad files are reported, and stop nothing.
 
         Args:
-            scans: Files, folders or zip files to walk, nibabel images or arrays.
+            scans: Files, folders, zip or tar files to walk, nibabel images or arrays.
             planes: By default, the plane that a thick stack was acquired in, and else axial.
             atlas: Mark the scans as references: `locate` uses them, `search` leaves them out.
                 False takes the mark away.
             labels: An atlas's label image, and the CSV of its numbers and names.
-            metadata: A CSV of patients or scans. It describes the patients of `scans`, new or
+            metadata: A table of patients or scans. It describes the patients of `scans`, new or
                 already there; with no `scans`, it describes the whole index.
             name: For a single scan, in place of its file's name.
             frame: The volume to take of each 4-D series.
             cluster: Where to do the work, if not on this machine.
             progress: Draws progress bars.
         """
-        from cbir.archive.adding import Addition, AddReport, editing
+        from cbir.archive.adding import Addition, AddReport
+        from cbir.archive.draft import drafting
         from cbir.archive.ingest import Ingest
         from cbir.archive.metadata import Metadata
 
@@ -99,8 +108,9 @@ class Index:
             check_choice("plane", plane, PLANES)
         label_map = labels and LabelMap.read(*map(Path, labels))
         table = None if metadata is None else Metadata(Path(metadata))
-        is_new = not (self.path / POINTER).exists()
+        is_new = not os.path.exists(self.path / POINTER)
         method = self._settings.make() if is_new else self.archive.method
+        model = model_of(method) if is_new else self.archive.model
         found = _gather(scans, progress)
         errors = [scan for scan in found if isinstance(scan, InputError)]
         if is_new and errors and len(errors) == len(found):  # a mistyped path leaves no index
@@ -118,30 +128,85 @@ class Index:
                 raise InputError(
                     volume.origin.label, "has no sure orientation, so it cannot take labels"
                 )
-        with editing(self.path, method) as editor:
-            if is_new:  # another process may have made it meanwhile
-                Settings(method.name, method.preprocess, self._settings.weights).check(self.archive)
-            addition = Addition(True if labels else atlas, label_map, table, name, frame)
-            return editor.add(found, Ingest(method, chosen, frame), addition, cluster, progress)
+        with drafting(self.path, model, method) as draft:
+            # Another process may have made it, or upgraded it, meanwhile.
+            Settings(method.name, method.preprocess, self._settings.weights).check(self.archive)
+            ingest = Ingest(self.archive.model, self.archive.method, chosen, frame)
+            marks = True if labels else atlas, label_map, table, name
+            return Addition(draft, ingest, *marks, cluster, progress).run(found)
 
     def remove(self, *names: str) -> None:
         """Erase volumes: their descriptors, previews and rows all leave the disk."""
-        from cbir.archive.adding import editing
-
-        with editing(self.path, self.archive.method) as editor:
-            self._archive = None
-            editor.remove(names)
+        with self._drafting() as draft:
+            draft.remove(names)
+            draft.commit()
+        self._archive = None
 
     def compact(self) -> None:
         """Merge the segments into as few as can be."""
-        from cbir_indexes.writer import writing
-
-        with writing(self.archive.snapshot.folder) as writer:
-            writer.commit(compact=True)
+        with self._drafting() as draft:
+            draft.writer.commit(compact=True)
 
     def check(self) -> None:
-        """Verify every checksum, and that FAISS and DuckDB agree; raise `StoreError` if not."""
-        Archive(self.path).check()
+        """Verify every checksum, and that FAISS and DuckDB agree.
+
+        Raises:
+            StoreError: If not. It names the volumes that are affected.
+        """
+        from cbir.archive.repair import check
+
+        check(self.archive.folder)
+
+    def repair(self, progress: Progress = silent) -> "RepairReport":
+        """Keep all that damage has spared, and read the rest again where its sources exist."""
+        from cbir.archive import migration, repair
+
+        try:
+            Archive(self.path)
+        except OldFormatError:
+            migration.upgrade(self.path, salvage=True, progress=progress)
+        return repair.repair(self.path, progress)
+
+    def upgrade(
+        self,
+        output: PathLike | None = None,
+        *,
+        weights: PathLike | None = None,
+        cluster: Workers | None = None,
+        progress: Progress = silent,
+    ) -> bool:
+        """Move the index to the present format and Model. Return False if it has both already.
+
+        Args:
+            output: Write the upgraded index there, and leave this one as it is.
+            weights: The Model to move to. By default an index keeps weights of the user's own,
+                and else takes those that ship.
+            cluster: Where to do the work, if not on this machine.
+            progress: Draws progress bars.
+        """
+        from cbir.archive.migration import upgrade
+
+        model = model_of(Settings(weights=weights).make()) if weights else None
+        copy = None if output is None else Path(output)
+        return upgrade(self.path, copy, model, cluster=cluster, progress=progress)
+
+    def sql(self, query: str, *parameters: object) -> Any:
+        """Query the catalogue, and return DuckDB's result: call `fetchall`, `df` or the like.
+
+        >>> Index("archive").sql("SELECT count(*) FROM volumes").fetchall()  # doctest: +SKIP
+        """
+        return self.archive.snapshot.catalogue.query(query, parameters)
+
+    def embeddings(self, *, slices: bool = False) -> "Embeddings":
+        """Return the vector of every scan, as `cbir.embed` gives it, or of every slice."""
+        from cbir.api.embed import of_index
+
+        return of_index(self.archive, slices)
+
+    def _drafting(self) -> "AbstractContextManager[Draft]":
+        from cbir.archive.draft import drafting
+
+        return drafting(self.path, self.archive.model, self.archive.method)
 
 
 def open_index(index: IndexLike) -> Index:

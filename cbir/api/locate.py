@@ -4,20 +4,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Unpack
 
-from cbir.api.hints import HintOptions, Hints
+from cbir.api.hints import Hints
 from cbir.api.index import IndexLike, open_index
-from cbir.api.location import LocatedStack, Location, Target, no_brain
+from cbir.api.location import LocatedStack, Location, Target, nothing_found
 from cbir.api.stacks import locate_whole
 from cbir.archive import builtin
 from cbir.archive.archive import Archive
-from cbir.archive.settings import Settings, SettingsOptions
+from cbir.archive.settings import Settings, SettingsOptions, model_of
+from cbir.atlas.atlas import ICBM152, Atlas
 from cbir.core.errors import InputError, UsageError
 from cbir.core.images import Slice, Volume
-from cbir.core.options import Plane, split_options
+from cbir.core.options import PLANES, Plane, split_options
+from cbir.core.parameters import HintOptions
 from cbir.core.workers import Workers, each
 from cbir.io.readers import PathLike, Scan, each_scan
-from cbir.localisation.dense import Dense, placer
-from cbir.matching.method import Method
+from cbir.matching.method import Method, traits
+from cbir.model.model import Model
 
 
 class LocateOptions(HintOptions, SettingsOptions, total=False):
@@ -67,6 +69,7 @@ class Locator:
     archive: Archive | None
     reference: str
     hints: Hints
+    atlas: Atlas = ICBM152
 
     @classmethod
     def of(cls, index: IndexLike | None, options: LocateOptions) -> "Locator":
@@ -75,9 +78,9 @@ class Locator:
         name = options.get("reference")
         hints, settings = split_options(rest, Hints, Settings)
         if index is None:
-            if name not in (None, builtin.NAME):
+            if name not in (None, ICBM152.name):
                 raise UsageError("--reference names a volume of an index: give --index too")
-            return cls(settings.make(), None, builtin.NAME, hints)
+            return cls(settings.make(), None, ICBM152.name, hints)
         archive = open_index(index).archive
         settings.check(archive)
         scan = archive.scan(name or _default_reference(archive))
@@ -86,6 +89,11 @@ class Locator:
                 f"{scan.name} is not indexed in the {hints.plane} plane: add it with --plane"
             )
         return cls(archive.method, archive, scan.name, hints)
+
+    @property
+    def model(self) -> Model:
+        """The index's own, or else the method's."""
+        return self.archive.model if self.archive else model_of(self.method)
 
     def __call__(self, query: Scan) -> LocatedStack:
         """Read and locate a query."""
@@ -96,28 +104,29 @@ class Locator:
         if isinstance(query, Slice):
             return LocatedStack([self._locate_slice(query)])
         indexed = self.archive.scans[self.reference].planes if self.archive else ()
-        opened = self.hints.open(query, placer(self.method), indexed)
+        opened = self.hints.open(query, self.model, indexed)
         if self.hints.slice is not None:
             return self.locate(opened.chosen())
-        if opened.placed and isinstance(self.method, Dense):
+        if opened.registered and traits(self.method).finds_pose:
             target = self.target(opened.stack.grid.plane)
-            if target and (found := locate_whole(opened, self.method, target)):
+            if target and (found := locate_whole(opened, target)):
                 return found
         return LocatedStack([self._locate_slice(opened.slice(k)) for k in range(len(opened.stack))])
 
     def target(self, plane: Plane) -> Target | None:
         """Return the reference's stack in a plane, if it has one."""
-        archive = self.archive or builtin.atlas(self.method, plane)
-        entry = archive.entries.get((self.reference, plane))
+        archive = self.archive or builtin.index_of(self.atlas, self.method, plane)
+        entry = archive.stacks.entries.get((self.reference, plane))
         return None if entry is None else Target(archive, entry)
 
     def _locate_slice(self, image: Slice) -> Location:
-        if self.archive and not image.plane and not isinstance(self.method, Dense):
-            image = replace(image, plane=min(self.archive.scans[self.reference].planes))
+        provides = traits(self.method)
+        if self.archive and not image.plane and not provides.finds_pose:
+            indexed = self.archive.scans[self.reference].planes
+            image = replace(image, plane=next((p for p in PLANES if p in indexed), None))
         features = self.method.describe(image)
         if not len(features.points):
-            reason = no_brain(image) if isinstance(self.method, Dense) else "it has no keypoints"
-            return Location(image, self.reference, reason=reason)
+            return Location(image, self.reference, reason=nothing_found(image, provides.lacking))
         if not (target := self.target(features.plane)):
             reason = f"it is {features.plane}, and {self.reference} is not indexed in that plane"
             return Location(image, self.reference, reason=reason)
@@ -128,7 +137,7 @@ class Locator:
 def _default_reference(archive: Archive) -> str:
     names = [scan.name for scan in archive.scans.values() if scan.is_atlas] or list(archive.scans)
     if len(names) != 1:
-        folder = archive.snapshot.folder
+        folder = archive.folder
         raise UsageError(
             f"{folder} has {len(names)} volumes to locate in: name one with --reference"
         )

@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cbir.archive.archive import Archive
-from cbir.atlas import labels
+from cbir.archive.archive import Archive, IndexedScan
 from cbir.atlas.labels import LabelMap, Region
 from cbir.core import geometry
 from cbir.core.arrays import Floats
@@ -16,16 +15,16 @@ from cbir.core.options import Plane
 from cbir.matching.method import Features, Votes
 from cbir.matching.reference import Reference
 from cbir.matching.series import Series
+from cbir.model.coordinates import NO_BRAIN
+from cbir.registration.affine import AGREES_WITHIN_MM
 
 Status = Literal["confident", "unsure", "not located"]
 
-NO_BRAIN = "it shows no brain"
 
-
-def no_brain(image: Slice) -> str:
-    """Say that none was found, and under which of the user's hints."""
-    is_hinted = image.plane and image.axes is None
-    return f"{NO_BRAIN} in the {image.plane} plane" if is_hinted else NO_BRAIN
+def nothing_found(image: Slice, lacking: str = NO_BRAIN) -> str:
+    """Say what a slice lacks, and under which of the user's hints."""
+    is_hinted = lacking == NO_BRAIN and image.plane and image.axes is None
+    return f"{lacking} in the {image.plane} plane" if is_hinted else lacking
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +36,13 @@ class Target:
 
     @property
     def reference(self) -> Reference:
-        """Its descriptors and geometry."""
-        return self.archive.reference(self.entry)
+        """Its geometry, and its descriptors by the index's method."""
+        return self.archive.own_reference(self.entry)
+
+    @property
+    def scan(self) -> IndexedScan:
+        """Its volume. If that has since been removed or replaced, this is an error."""
+        return self.archive.stacks.scan_of(self.entry)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +55,9 @@ class Location:
         plane: The plane of the query.
         slice: The peak of `series`, counted from 0 along the reference file's own voxel axis.
         level_mm: The RAS coordinate, across the plane, of the middle of the brain in the slice.
+        error_mm: The true level is within this of it, nine times in ten. Only `dense` has one.
         snr: The height of that peak.
-        confident: Whether the answer can be relied on.
+        confident: Whether the answer can be relied on: for `dense`, if `error_mm` is at most 6.
         side_known: If not, left and right in `pose`, and the sign of a sagittal level, are assumed.
         pose: The 3x3 from the query's (column, row, 1) to the reference's RAS millimetres.
         series: The votes and the SNR of each slice of the reference.
@@ -73,6 +78,7 @@ class Location:
     levels_mm: Floats | None = field(default=None, repr=False)
     features: Features | None = field(default=None, repr=False)
     target: Target | None = field(default=None, repr=False)
+    error_mm: float | None = None
 
     @classmethod
     def of(
@@ -80,15 +86,17 @@ class Location:
     ) -> "Location":
         """Read the answer off a query's votes."""
         reference, best = target.reference, votes.series.best
-        scan = target.archive.scan_of[target.entry]
+        scan = target.scan
         grid = reference.grid
         if best is None:
             return cls(image, scan.name, reason=f"no slice of {scan.name} matches it")
         across = geometry.AXES[grid.plane][2]
         if votes.pose is None or votes.centre is None:
-            point = grid.pose(best) @ reference.centre(best)
+            point = grid.pose(best) @ reference.centre(best, target.archive.model.brain)
         else:
             point = votes.pose @ votes.centre
+        is_placed = votes.pose is None or scan.placed_confidently
+        error_mm = votes.error_mm and max(votes.error_mm, 0 if is_placed else AGREES_WITHIN_MM)
         steps = grid.positions - grid.position_of(np.append(point, 1))
         return cls(
             image=image,
@@ -96,8 +104,9 @@ class Location:
             plane=grid.plane,
             slice=best,
             level_mm=float(point[across]),
+            error_mm=error_mm,
             snr=float(votes.series.snr[best]),
-            confident=votes.confident,
+            confident=votes.confident and is_placed,
             side_known=image.has_side(grid.plane) and scan.side_known,
             pose=votes.pose,
             series=votes.series,
@@ -149,7 +158,7 @@ class Location:
             return own, pose
         if pose is None or reference.to_atlas is None:
             return None
-        return labels.built_in(), geometry.through(reference.to_atlas, pose)
+        return self.target.archive.atlas.labels, geometry.through(reference.to_atlas, pose)
 
     @cached_property
     def regions(self) -> list[Region]:
@@ -162,7 +171,7 @@ class Location:
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `cbir locate --json` prints."""
-        names = "reference plane slice level_mm snr confident status reason side_known"
+        names = "reference plane slice level_mm error_mm snr confident status reason side_known"
         names += " tilt_deg turn_deg scale_mm"
         return {
             "query": self.query,

@@ -1,40 +1,37 @@
-"""Figures of locations, searches and comparisons, drawn without a screen."""
+"""Figures of locations, searches, comparisons and duplicates, drawn without a screen."""
 
 import math
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from cbir.api import drawing
 from cbir.api.compare import Comparison
+from cbir.api.duplicates import Duplicate
 from cbir.api.hits import SearchResult
 from cbir.api.location import LocatedStack, Location
 from cbir.baselines.tissue import CLASSES
 from cbir.core.arrays import Array
-from cbir.core.errors import UsageError, saving
+from cbir.core.atlas_grid import CENTRE_MM
+from cbir.core.errors import UsageError
+from cbir.core.figures import STYLE, Axes, Figure, Patch, rc_context
+from cbir.core.geometry import AXES
+from cbir.core.options import level_in_words
+from cbir.core.outputs import replacing
 from cbir.core.resampling import View
-from cbir.io.names import as_text
+from cbir.io.paths import as_text
 from cbir.io.readers import PathLike
+from cbir.model.correlation import PROBED_LEVELS_MM
 
-Plottable = Location | SearchResult | Comparison
+Plottable = Location | SearchResult | Comparison | Duplicate
 
 MAX_ROWS = 12
-HITS_PER_ROW, MAX_HITS = 5, 20
-LEGEND_REGIONS = 20
+HITS_PER_ROW, MAX_HITS = 5, 10
+LEGEND_REGIONS, PAIR_LEVELS = 20, 3
 STATUS_COLOURS = {"confident": "#1a7f5a", "unsure": "#b26a00", "not located": "#b3261e"}
-STYLE: Any = {
-    "text.parse_math": False,  # a `$` in a file's name stays a `$`
-    "font.size": 9,
-    "axes.titlesize": 9.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
 
 
 def plot(
@@ -53,8 +50,13 @@ def plot(
     chosen = [
         given[i] for i in np.unique(np.linspace(0, len(given) - 1, MAX_ROWS).round().astype(int))
     ]
-    heights = [2.5 * _rows(r) + 0.3 if isinstance(r, SearchResult) else 3.7 for r in chosen]
-    with rc_context(STYLE), saving(Path(path)):
+    heights = [3.9 * _rows(r) + 0.3 if isinstance(r, SearchResult) else 3.7 for r in chosen]
+    inputs = [
+        name
+        for r in given
+        for name in ([r.query] if isinstance(r, Location | SearchResult) else (r.a, r.b))
+    ]
+    with rc_context(STYLE), replacing(Path(path), inputs) as draft:
         figure = Figure((13, sum(heights)), dpi=100, layout="constrained")
         parts = figure.subfigures(len(chosen), squeeze=False, height_ratios=heights)[:, 0]
         for part, result in zip(parts, chosen, strict=True):
@@ -62,10 +64,13 @@ def plot(
                 widths = [1, 0.62, *[1] * tissue, 1, 1.3]
                 _location(list(part.subplots(1, len(widths), width_ratios=widths)), result, tissue)
             elif isinstance(result, SearchResult):
-                _search(part.subplots(_rows(result), HITS_PER_ROW + 1, squeeze=False), result)
+                shares = [2, 1] * _rows(result)
+                _search(part.subplots(len(shares), HITS_PER_ROW + 1, height_ratios=shares), result)
+            elif isinstance(result, Duplicate):
+                _pair(part, result)
             else:
                 _comparison(part.subplots(1, 3), result)
-        figure.savefig(path, format=Path(path).suffix[1:] or "png")
+        figure.savefig(draft, format=Path(path).suffix[1:] or "png")
 
 
 def _rows(result: SearchResult) -> int:
@@ -150,24 +155,52 @@ def _location(row: list[Axes], found: Location, with_tissue: bool) -> None:
         found.levels_mm, found.series.snr, color=tint, linestyle="-" if found.confident else "--"
     )
     curve.plot(found.levels_mm[found.slice], found.series.snr[found.slice], "o", color=tint)
-    curve.set(xlabel="Level in the reference (mm)", ylabel="SNR")
+    curve.set(xlabel="Level in the reference (mm)", ylabel="SNR of the votes")
     unsigned = found.plane == "sagittal" and not found.side_known
-    level = f"±{abs(found.level_mm or 0):.1f}" if unsigned else f"{found.level_mm:+.1f}"
+    level = level_in_words(found.plane or "axial", found.level_mm or 0, found.error_mm, unsigned)
     tilt = "" if found.tilt_deg is None else f", tilt {found.tilt_deg:.0f}°"
-    curve.set_title(f"{found.status.capitalize()}: {level} mm{tilt}", color=tint, weight="bold")
+    curve.set_title(f"{found.status.capitalize()}: {level}{tilt}", color=tint, weight="bold")
 
 
 def _search(grid: Array, result: SearchResult) -> None:
     for axes in grid.ravel():
         axes.set_axis_off()
-    doubt = "" if result.confident or not result.hits else " (level unsure)"
-    picture = drawing.query_view(result.image, result.atlas_pose).pixels
-    _show(grid[0, 0], picture, f"Query{doubt}\n{_short(result.query, result.image.number)}")
+    unsure = "" if result.confident or result.scope == "brain" else " (level unsure)"
+    view = drawing.query_view(result.image, result.atlas_pose)
+    _show(grid[0, 0], view.pixels, f"Query{unsure}\n{_short(result.query, result.image.number)}")
     if not result.hits:
         grid[0, 1].text(0, 0.5, f"No hits: {result.reason}", size=12, in_layout=False)
-    for rank, (axes, hit) in enumerate(zip(grid[:, 1:].ravel(), result.hits, strict=False), 1):
-        title = f"{rank}. score {hit.score:.2f}\n{_short(hit.volume, hit.slice)}"
-        _show(axes, drawing.stored_view(hit.target, hit.slice).pixels, title)
+    elif not result.alike:
+        tint = STATUS_COLOURS["unsure"]
+        grid[1, 0].text(0, 0.5, "Nothing in the index\nis really alike", size=11, color=tint)
+    places = zip(grid[::2, 1:].ravel(), grid[1::2, 1:].ravel(), result.hits, strict=False)
+    for rank, (axes, below, hit) in enumerate(places, 1):
+        note = "" if hit.placed_confidently else " (place unsure)"
+        title = f"{rank}. score {hit.score:.2f}{note}\n{_short(hit.volume, hit.slice)}"
+        stored = drawing.stored_view(hit.target, hit.slice)
+        _show(axes, stored.pixels, title)
+        if why := hit.votes():
+            ours = drawing.with_votes(
+                drawing.query_view(hit.query.image, hit.query.atlas_pose), why.query
+            )
+            pair = np.hstack([ours, drawing.with_votes(stored, why.hit)])
+            _show(below, pair, "Votes: query, hit")
+            below.set_anchor("N")
+
+
+def _pair(part: Any, pair: Duplicate) -> None:
+    """Show both volumes side by side at the same few levels."""
+    part.suptitle(f"Score {pair.score:.2f}" + ", mirrored" * pair.mirrored, weight="bold")
+    plane = pair.targets[0].reference.grid.plane
+    levels_mm = PROBED_LEVELS_MM[plane][-PAIR_LEVELS:]
+    for axes, (level_mm, target) in zip(
+        part.subplots(1, 2 * PAIR_LEVELS), product(levels_mm, pair.targets), strict=True
+    ):
+        point, reference = np.append(CENTRE_MM, 1), target.reference
+        is_opposite = pair.mirrored and plane == "sagittal" and target is pair.targets[1]
+        point[AXES[plane][2]] = -level_mm if is_opposite else level_mm
+        number = reference.grid.nearest(reference.atlas_to_position @ point)[0]
+        _show(axes, drawing.stored_view(target, number).pixels, _short(target.scan.name, number))
 
 
 def _comparison(row: Array, found: Comparison) -> None:

@@ -1,47 +1,41 @@
-"""Searching an index for the slices that are most like a query."""
+"""Searching an index for the slices that show what a query shows."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Unpack
-
-import cv2
-import numpy as np
+from typing import Any, Unpack
 
 from cbir.api.hints import Hints
 from cbir.api.hits import Hit, SearchResult
 from cbir.api.index import IndexLike, open_index
-from cbir.api.location import no_brain
-from cbir.api.parameters import SearchOptions, SearchParameters
+from cbir.api.location import nothing_found
+from cbir.api.queries import QueryReader
 from cbir.archive.archive import Archive
-from cbir.baselines import tissue
-from cbir.core.arrays import Bools, Floats
-from cbir.core.atlas_grid import SIDE, AtlasGrid
 from cbir.core.errors import InputError, UsageError
-from cbir.core.geometry import AXES, mirrored
-from cbir.core.images import Slice
-from cbir.core.options import Plane, split_options
+from cbir.core.options import split_options, unknown_name
+from cbir.core.parameters import SearchOptions, SearchParameters, declared, filled
 from cbir.core.workers import Workers, each
 from cbir.io.readers import PathLike, Scan, each_scan
-from cbir.localisation.dense import Dense, placer
-from cbir.matching.method import Features
-from cbir.model.confidence import CONFIDENT_ABOVE
-from cbir.retrieval import by_anatomy, by_counts, by_tissue
-from cbir.retrieval.candidates import Candidates, Scored
-from cbir.retrieval.correlation import Probe
+from cbir.retrieval.by_tissue import parse_reduction
+from cbir.retrieval.candidates import Candidates
+from cbir.retrieval.query import Query
+from cbir.retrieval.ranking import Ranking, scorer_for
 
 RERANK_SHORTLIST = 20
 
 
 def search(query: Scan, index: IndexLike, **options: Unpack[SearchOptions]) -> SearchResult:
-    """Find the slices of other patients that are at a query's level and look most like it.
+    """Find the slices of other patients that show what a query shows.
 
-    A volume is represented by its slice `slice`, or else by the one through its middle.
+    The query may also be the name of an indexed scan. A volume is represented by its slice
+    `slice`, by the one with most of its `mask`, or else by the one through its middle; with
+    `whole_scan`, by all of them. `cbir.core.parameters.SearchParameters` has every keyword.
 
     >>> [hit.volume for hit in search("slice.png", "archive", where="age > 60")]  # doctest: +SKIP
+    >>> search("slice.png", "archive", mask=(60, 40, 110, 90))  # doctest: +SKIP
     """
     searcher = Searcher.of(index, options)
-    first, *others = searcher.slices(query)
+    first, *others = searcher.reader(query)
     if others:
         raise UsageError(f"{query} holds pictures of no one head: give slice=, or call search_all")
     return searcher.search(first)
@@ -72,144 +66,98 @@ class Searcher:
 
     @classmethod
     def of(cls, index: IndexLike, options: SearchOptions) -> "Searcher":
-        """Check the options."""
-        hints, parameters = split_options(options, Hints, SearchParameters)
-        archive = open_index(index).archive
-        parameters.check(archive)
+        """Refuse what cannot work, before any query is read."""
+        own = declared(SearchParameters)
+        (hints,) = split_options(
+            {k: v for k, v in options.items() if k not in own}, Hints, also=own
+        )
+        archive, parameters = open_index(index).archive, filled(SearchParameters, options)
+        parameters["scope"] = scorer_for(archive, parameters)[0]
+        parameters |= {name: _names(parameters[name]) for name in ("like", "unlike")}
+        _check(archive, parameters)
         return cls(archive, hints, parameters)
 
-    def __call__(self, query: Scan) -> list[SearchResult]:
-        """Read a query, and search for it."""
-        return [self.search(image) for image in self.slices(query)]
-
-    def slices(self, query: Scan) -> list[Slice]:
-        """Return the slice that stands for a query, or every picture of a loose folder."""
-        if isinstance(scan := self.hints.read(query), Slice):
-            return [scan]
-        opened = self.hints.open(scan, placer(self.archive.method), self.archive.planes)
-        if opened.is_loose and self.hints.slice is None:
-            return [opened.slice(number) for number in range(len(opened.stack))]
-        return [opened.chosen()]
-
-    def search(self, image: Slice) -> SearchResult:
-        """Search for one slice."""
-        method = self.archive.method
-        planes = self.archive.planes
-        is_dense = isinstance(method, Dense)
-        if not is_dense:
-            image = replace(image, plane=image.plane or min(planes, default="axial"))
-        placed = placer(method).describe(image)
-        if is_dense and not placed.placement:
-            return SearchResult(image, reason=no_brain(image))
-
-        poses = _atlas_poses(placed)
-        probes = [self._probe(pose, placed) for pose in poses]
-        result = SearchResult(image, plane=placed.plane)
-        if placed.placement:
-            level_mm = probes[0].frame.pose[AXES[placed.plane][2]] @ probes[0].centre
-            sure = placed.placement.chance > CONFIDENT_ABOVE
-            result = replace(result, level_mm=float(level_mm), confident=sure, atlas_pose=poses[0])
-        if self.parameters.region and not any(probe.weights.any() for probe in probes):
-            return replace(result, reason=f"it does not show the {self.parameters.region}")
-
-        candidates = self._candidates(result)
-        if not is_dense:
-            region = probes[0] if self.parameters.region else None
-            scored, sure = by_counts.rank(method.describe(image), region, candidates)
-            result = replace(result, confident=sure)
-        elif self.parameters.rank == "tissue":
-            scored = self._by_tissue(placed, poses[0], probes[0], candidates)
-        else:
-            scored = self._by_anatomy(placed, probes, candidates)
-        hits = self._reranked(self._hits(scored), result)[: self.parameters.top]
-        return replace(result, hits=hits, reason=None if hits else self._why_none(placed.plane))
-
-    def _why_none(self, plane: Plane) -> str:
-        if plane not in self.archive.planes:
-            return f"no patient is indexed in the {plane} plane"
-        matching = "that meets the condition" if self.parameters.where else "to match it"
-        return f"no other patient has a slice {matching} at this level"
-
     @property
-    def _length(self) -> int:
-        return max(self.parameters.top, RERANK_SHORTLIST if self.parameters.rerank else 0)
+    def reader(self) -> QueryReader:
+        """What makes queries of the user's files."""
+        return QueryReader(self.archive, self.hints, self.parameters)
 
-    def _probe(self, atlas_pose: Floats, placed: Features) -> Probe:
-        probe = Probe.of(atlas_pose, placed.points, placed.descriptors)
-        region = self.parameters.region
-        if not region:
-            return probe
-        return probe.within(_region_mask(self.archive, region, probe.frame, placed.image))
+    def __call__(self, scan: Scan) -> list[SearchResult]:
+        """Read a query, and search for it."""
+        return [self.search(query) for query in self.reader(scan)]
 
-    def _candidates(self, result: SearchResult) -> Candidates:
-        assert result.plane
-        own = self.archive.own_patients(result.image.origin, result.image.fingerprint)
-        own.add(self.parameters.patient or "")
-        without = () if self.parameters.own_patient else own
+    def search(self, query: Query) -> SearchResult:
+        """Search for one query."""
+        archive, parameters, image = self.archive, self.parameters, query[0].image
+        own = {*archive.own_patients(image.origin, image.fingerprint), parameters["patient"] or ""}
         candidates = Candidates.of(
-            self.archive, result.plane, result.level_mm, self.parameters.where, without
+            archive, parameters["where"], () if parameters["own_patient"] else own
         )
-        candidates.allowed[self._marks(result.plane)[1]] = False
-        return candidates
-
-    def _marks(self, plane: Plane) -> tuple[list[int], list[int]]:
-        entries = self.archive.entries
-        liked, unliked = (
-            [entries[name, plane] for name in names if (name, plane) in entries]
-            for names in self.parameters.marks
+        ranking = Ranking.of(query, candidates, parameters)
+        main, scorer = max(
+            ranking.voters, key=lambda voter: voter[1].weight, default=(query[0], None)
         )
-        return liked, unliked
+        where_it_is = main.plane, main.level_mm, main.confident, None, main.atlas_pose
+        result = SearchResult(main.image, [], *where_it_is, scope=parameters["scope"] or "")
+        if scorer is None:
+            return replace(result, reason=self._why_no_votes(query))
+        count = max(parameters["top"], RERANK_SHORTLIST if parameters["rerank"] else 0)
+        if not (ranked := ranking.best(count, parameters["like"], parameters["unlike"])):
+            return replace(result, reason=self._why_no_hits(result))
+        kept: Any = parameters | {"mask": None}  # a hit's query has the mask already
+        hits = [Hit.of(found, kept) for found in ranked]
+        if parameters["rerank"]:
+            from cbir.api.compare import rerank
 
-    def _by_tissue(
-        self, placed: Features, pose: Floats, probe: Probe, candidates: Candidates
-    ) -> list[Scored]:
-        query = tissue.of_slices([placed], [pose]).features[0]
-        point = probe.frame.pose @ probe.centre
-        reduction = by_tissue.parse_reduction(self.parameters.reduce)
-        return by_tissue.rank(
-            query, point, candidates, self.parameters.distance, reduction, self._marks(placed.plane)
+            hits = rerank(archive.model, result, hits, parameters["rerank"])
+        return replace(
+            result,
+            hits=hits[: parameters["top"]],
+            confident=2 * sum(found.match.confident for found in ranked) > len(ranked),
+            alike=ranked[0].match.score >= scorer.alike_above,
         )
 
-    def _by_anatomy(
-        self, placed: Features, probes: list[Probe], candidates: Candidates
-    ) -> list[Scored]:
-        marks = [list(map(self.archive.reference, m)) for m in self._marks(placed.plane)]
-        if any(marks):
-            probes = [by_anatomy.refined(probe, *marks) for probe in probes]
-        top = None if self.parameters.exhaustive else self._length
-        return by_anatomy.with_copies(by_anatomy.rank(probes, candidates, top), placed, candidates)
+    def _why_no_votes(self, query: Query) -> str:
+        first, region = query[0], self.parameters["region"]
+        if first.atlas_pose is None and first.appearance and self.parameters["scope"] == "level":
+            where = f" in the {self.hints.plane} plane" if self.hints.plane else ""
+            return f"it could not be located{where}: try --scope brain"
+        if first.atlas_pose is None and not first.appearance:
+            return nothing_found(first.image)
+        if region:
+            return f"it does not show the {region}"
+        return "it has no descriptors" + " inside its mask" * (first.mask is not None)
 
-    def _hits(self, scored: list[Scored]) -> list[Hit]:
-        best: dict[object, Scored] = {}
-        for found in sorted(scored, key=lambda found: -found.score):
-            patient = self.archive.scan_of[found.entry].patient
-            best.setdefault(found.entry if self.parameters.every_scan else patient, found)
-        return [Hit.of(self.archive, *found) for found in list(best.values())[: self._length]]
-
-    def _reranked(self, hits: list[Hit], result: SearchResult) -> list[Hit]:
-        if not self.parameters.rerank:
-            return hits
-        from cbir.api.compare import rerank
-
-        return rerank(result, hits, self.parameters.rerank)
+    def _why_no_hits(self, result: SearchResult) -> str:
+        if result.scope == "level" and result.plane and result.plane not in self.archive.planes:
+            return f"no patient is indexed in the {result.plane} plane"
+        matching = "that meets the condition" if self.parameters["where"] else "to match it"
+        return f"no other patient has a slice {matching}" + " at this level" * (
+            result.scope == "level"
+        )
 
 
-def _atlas_poses(placed: Features) -> list[Floats]:
-    """Return where a query may lie in the atlas: a sagittal one on either side, unless told."""
-    if placed.atlas_pose is None:
-        return []
-    pose, side = placed.atlas_pose, placed.image.hemisphere
-    if placed.plane != "sagittal" or side == "right":
-        return [pose]
-    return [mirrored(pose)] if side == "left" else [pose, mirrored(pose)]
+def _names(marks: Any) -> list[str]:
+    given = [marks] if isinstance(marks, str | Hit) else marks or ()
+    return [mark.target.scan.name if isinstance(mark, Hit) else mark for mark in given]
 
 
-def _region_mask(archive: Archive, region: str, frame: AtlasGrid, image: Slice) -> Bools:
-    """Return the pixels of a frame in or just around a structure."""
-    label_map, chosen, side = archive.region(region)
-    if side and not (image.hemisphere if frame.plane == "sagittal" else image.side_known):
-        cause = f"does not show which side is {side}: give --convention or --hemisphere"
-        raise InputError(image.origin.label, cause)
-    pixels = np.arange(SIDE, dtype=float)
-    inside = np.isin(label_map.cut(frame.pose, pixels, pixels), chosen)
-    return np.asarray(cv2.dilate(inside.view(np.uint8), np.ones((5, 5), np.uint8)), bool)
+def _check(archive: Archive, parameters: SearchParameters) -> None:
+    is_by_tissue, distance = parameters["rank"] == "tissue", parameters["distance"]
+    if parameters["top"] < 1:
+        raise UsageError(f"top must be at least 1, not {parameters['top']}")
+    if (parse_reduction(parameters["reduce"]) or distance != "manhattan") and not is_by_tissue:
+        raise UsageError("--distance and --reduce go with --rank tissue")
+    if parameters["reduce"] and distance == "bhattacharyya":
+        raise UsageError("--reduce does not go with bhattacharyya, which compares four shares")
+    if is_by_tissue and (parameters["region"] or parameters["mask"] is not None):
+        raise UsageError("--region and --mask do not go with tissue features, of whole slices")
+    if (patient := parameters["patient"]) and not archive.stacks.of_patient(patient).any():
+        patients = {scan.patient for scan in archive.scans.values()}
+        raise unknown_name("the index has no patient", patient, patients)
+    for name in (*parameters["like"], *parameters["unlike"]):
+        archive.scan(name)
+    if parameters["where"]:
+        archive.slices.check(parameters["where"])
+    if parameters["region"]:
+        archive.region(parameters["region"])

@@ -1,7 +1,6 @@
 """Picking the slices of a scan that pass through a structure."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,19 +10,19 @@ import cv2
 import numpy as np
 
 from cbir.api.index import IndexLike, open_index
+from cbir.archive import previews, rereading
 from cbir.archive.archive import Archive
-from cbir.atlas import labels
+from cbir.atlas.atlas import ICBM152
 from cbir.core.arrays import Floats
-from cbir.core.errors import InputError, saving
+from cbir.core.errors import InputError
 from cbir.core.geometry import transform, voxel_size_mm
-from cbir.core.images import Grid, Stack
+from cbir.core.images import Grid, Origin, Stack
 from cbir.core.options import PLANES, Plane, check_choice
+from cbir.core.outputs import replacing
 from cbir.core.resampling import View
-from cbir.io import walk
 from cbir.io.readers import PathLike, Scan, read_volume
-from cbir.io.source import Source
-from cbir.localisation.dense import placer, shipped
-from cbir.registration.affine import register_or_refuse, register_volume
+from cbir.model.model import shipped
+from cbir.registration.affine import register_or_refuse
 from cbir.registration.refinement import refined
 
 MARGIN_MM = 0.8  # from the centre of a label's outermost voxel to a slice that still counts
@@ -31,13 +30,17 @@ MARGIN_MM = 0.8  # from the centre of a label's outermost voxel to a slice that 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """The slices of one scan through a region, counted from 0 along the file's own voxel axis."""
+    """The slices of one scan through a region, counted from 0 along the file's own voxel axis.
+
+    `coverage` is the share of the region that lies inside the scan.
+    """
 
     volume: str
     source: str
     region: str
     slices: list[int]
     confident: bool
+    coverage: float
     grid: Grid = field(repr=False)
     _load: Callable[[], Stack] = field(repr=False)
 
@@ -52,15 +55,15 @@ class Selection:
         for number in self.slices:
             view = View.upright(stack.slice(number), voxel_size_mm(self.grid.affine)[:2].min())
             paths.append(Path(folder, f"{self.plane}_{number:03}.png"))
-            with saving(paths[-1]):
-                paths[-1].write_bytes(cv2.imencode(".png", view.pixels)[1].tobytes())
+            with replacing(paths[-1], [self.source]) as draft:
+                draft.write_bytes(cv2.imencode(".png", view.pixels)[1].tobytes())
         return paths
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `cbir select --json` prints."""
         return {
             name: getattr(self, name)
-            for name in ("volume", "source", "region", "plane", "slices", "confident")
+            for name in ("volume", "source", "region", "plane", "slices", "confident", "coverage")
         }
 
 
@@ -72,25 +75,17 @@ def select(
     >>> select("scan.nii.gz", "left hippocampus", plane="coronal").slices  # doctest: +SKIP
     """
     check_choice("plane", plane, PLANES)
-    chosen, side = labels.built_in().find(region)
+    chosen, side = ICBM152.labels.find(region)
     volume = read_volume(scan, frame)
-    placed = register_or_refuse(volume, shipped())
+    registered = register_or_refuse(volume, shipped())
     origin = volume.origin
-    if side and not placed.volume.side_known:
+    if side and not registered.volume.side_known:
         raise _side_unknown(origin.label, side)
-    stack = placed.volume.stack(plane or placed.volume.acquired_plane)
-    slices = slices_through(
-        labels.built_in().points(chosen), stack.grid, refined(placed.volume, placed.to_atlas)
-    )
-    return Selection(
-        volume.name,
-        origin.label,
-        region,
-        slices,
-        placed.confident,
-        stack.grid,
-        lambda: stack,
-    )
+    stack = registered.volume.stack(plane or registered.volume.acquired_plane)
+    to_atlas = refined(shipped(), registered.volume, registered.to_atlas)
+    slices, coverage = slices_through(ICBM152.labels.points(chosen), stack.grid, to_atlas)
+    found = region, slices, registered.confident, coverage, stack.grid
+    return Selection(volume.name, origin.label, *found, lambda: stack)
 
 
 def select_in(
@@ -111,9 +106,12 @@ def select_in(
     archive = open_index(index).archive
     label_map, chosen, side = archive.region(region, reference)
     points = label_map.points(chosen)
-    allowed = set(archive.slices_where(where)["entry"].tolist()) if where else archive.scan_of
+    allowed = set(archive.stacks.scans)
+    if where:
+        archive.slices.check(where)
+        allowed = set(archive.slices.entries[archive.slices.meeting(where)[0]].tolist())
     found: list[Selection | InputError] = []
-    for (name, own_plane), entry in archive.entries.items():
+    for (name, own_plane), entry in archive.stacks.entries.items():
         scan = archive.scans[name]
         if scan.is_atlas or entry not in allowed:
             continue
@@ -125,45 +123,39 @@ def select_in(
         elif side and not scan.side_known:
             found.append(_side_unknown(name, side))
         else:
-            grid = archive.grid(entry)
-            slices = slices_through(points, grid, scan.to_atlas)
-            load = partial(_reread, archive, entry)
-            found.append(
-                Selection(name, scan.source, region, slices, scan.placed_confidently, grid, load)
-            )
+            grid = archive.stacks.grid(entry)
+            slices, coverage = slices_through(points, grid, scan.to_atlas)
+            answer = region, slices, scan.placed_confidently, coverage, grid
+            found.append(Selection(name, scan.source, *answer, partial(_reread, archive, entry)))
     return found
 
 
-def slices_through(atlas_points: Floats, grid: Grid, to_atlas: Floats) -> list[int]:
-    """Return the slices that pass through some points: the nearest, if they all pass beside."""
-    positions = np.sort(transform(np.linalg.inv(to_atlas @ grid.affine)[2:3], atlas_points)[:, 0])
+def slices_through(atlas_points: Floats, grid: Grid, to_atlas: Floats) -> tuple[list[int], float]:
+    """Return the slices through some points, and the share of the points inside the stack.
+
+    If every slice passes beside them, the nearest counts.
+    """
+    voxels = transform(np.linalg.inv(to_atlas @ grid.affine)[:3], atlas_points)
+    is_inside = ((voxels > -1) & (voxels < (*grid.shape, grid.positions[-1] + 1))).all(1)
+    positions = np.sort(voxels[:, 2])
     margin = MARGIN_MM / grid.spacing_mm
     first, end = (np.searchsorted(positions, grid.positions + sign * margin) for sign in (-1, 1))
     gaps = np.abs(grid.positions - np.median(positions))
     numbers: list[int] = np.flatnonzero(
         (end > first) | ((gaps == gaps.min()) & (gaps <= 0.5))
     ).tolist()
-    return numbers
+    return numbers, float(is_inside.mean())
 
 
 def _reread(archive: Archive, entry: int) -> Stack:
     """Read a stack from its source again, if that is still the scan that was indexed."""
-    scan = archive.scan_of[entry]
-    grid = archive.grid(entry)
-    fingerprint, frame = archive.snapshot.rows(
-        "SELECT fingerprint, frame FROM volumes WHERE volume = ?", [scan.name]
-    )[0]
-    for source in walk.find([Path(scan.source)]):
-        with suppress(InputError):  # other series in its folder are no concern
-            if (
-                isinstance(source, Source)
-                and (volume := read_volume(source, frame)).fingerprint == fingerprint
-            ):
-                placed = (
-                    None if scan.side_known else register_volume(volume, placer(archive.method))
-                )
-                return (placed.volume if placed else volume).stack(grid.plane)
-    raise InputError(scan.source, f"no longer holds the scan that was indexed as {scan.name}")
+    scan, grid = archive.stacks.scan_of(entry), archive.stacks.grid(entry)
+    found = rereading.reread(archive.record(scan.name))
+    if found and (pixels := rereading.on_grid(found[2], grid, archive.previews(entry))) is not None:
+        return previews.as_stack(pixels, grid, Origin(scan.source), scan.side_known)
+    raise InputError(
+        scan.source or scan.name, f"no longer holds the scan that was indexed as {scan.name}"
+    )
 
 
 def _side_unknown(label: str, side: str) -> InputError:

@@ -5,68 +5,69 @@ from dataclasses import replace
 import numpy as np
 
 from cbir.api.hints import QueryStack
-from cbir.api.location import NO_BRAIN, LocatedStack, Location, Target
+from cbir.api.location import LocatedStack, Location, Target
 from cbir.core.arrays import Floats
-from cbir.core.brain import brain_centre
 from cbir.core.geometry import AXES, through
 from cbir.core.images import Stack
-from cbir.localisation import votes as dense
-from cbir.localisation.dense import Dense
+from cbir.localisation.votes import match, votes_at
 from cbir.matching.pose import Fit
-from cbir.registration.affine import Registered, fit_stack, sample, side_of
+from cbir.model.coordinates import NO_BRAIN
+from cbir.registration.affine import AGREES_WITHIN_MM, Registered, fit_stack, sample, side_of
 from cbir.registration.refinement import refined
 
 
-def match_stack(
-    stack: Stack, placed: Registered, method: Dense, target: Target
-) -> tuple[Fit, Floats] | None:
+def match_stack(stack: Stack, registered: Registered, target: Target) -> tuple[Fit, Floats] | None:
     """Fit one affine, from the stack's RAS space to the reference's, to all of its matches."""
     reference, grid = target.reference, stack.grid
     assert reference.to_atlas is not None
-    is_sampled = grid.plane == placed.volume.acquired_plane
+    is_sampled = grid.plane == registered.volume.acquired_plane
     points, targets, weights = {}, [], []
-    for number, features in (placed.features if is_sampled else sample(stack, method)).items():
+    for number, features in (
+        registered.features if is_sampled else sample(stack, target.archive.model)
+    ).items():
         assert features.placement
-        is_left = grid.plane == "sagittal" and side_of(grid, number, placed.to_atlas) == "left"
-        matches = dense.match(features, reference, -1 if is_left else 1)
+        is_left = grid.plane == "sagittal" and side_of(grid, number, registered.to_atlas) == "left"
+        matches = match(features, reference, -1 if is_left else 1)
         points[number] = features.points[matches.rows]
         targets.append(matches.targets)
         weights.append(features.placement.weights[matches.rows])
     if sum(map(len, targets)) < 10:
         return None
-    prior = np.linalg.solve(reference.to_atlas, placed.to_atlas)[:3, :3]
+    prior = np.linalg.solve(reference.to_atlas, registered.to_atlas)[:3, :3]
     return fit_stack(stack, points, targets, weights, prior)
 
 
-def locate_whole(query: QueryStack, method: Dense, target: Target) -> LocatedStack | None:
+def locate_whole(query: QueryStack, target: Target) -> LocatedStack | None:
     """Let the matches of the whole stack vote for each slice, so that weak slices borrow."""
-    stack, placed = query.stack, query.placed
-    assert placed
-    if not (matched := match_stack(stack, placed, method, target)):
+    stack, registered = query.stack, query.registered
+    assert registered
+    if not (matched := match_stack(stack, registered, target)):
         return None
     fit, to_reference = matched
-    reference = target.reference
+    reference, model = target.reference, target.archive.model
     assert reference.to_atlas is not None
     to_reference = np.linalg.solve(
-        reference.to_atlas, refined(placed.volume, reference.to_atlas @ to_reference)
+        reference.to_atlas, refined(model, registered.volume, reference.to_atlas @ to_reference)
     )
     some = slice(None, None, len(fit.weights) // 500 + 1)
     fit = replace(fit, residuals=fit.residuals[some], weights=fit.weights[some])
     poses = [through(to_reference, stack.grid.pose(number)) for number in range(len(stack))]
     size = np.array(stack.grid.shape, float)
     centres = _steadied(
-        [brain_centre(through(reference.to_atlas, p), size) for p in poses], poses, target
+        [model.brain.centre(through(reference.to_atlas, p), size) for p in poses], poses, target
     )
+    error_mm = model.calibration.stack_share * registered.slice_error_mm
+    error_mm = error_mm if registered.confident else max(error_mm, AGREES_WITHIN_MM)
     locations = []
-    name = target.archive.scan_of[target.entry].name
+    name = target.scan.name
     for number, (pose, centre) in enumerate(zip(poses, centres, strict=True)):
         image = query.slice(number)
         if centre is None:
             locations.append(Location(image, name, reason=NO_BRAIN))
         else:
-            votes = dense.votes_at(pose, centre, fit, reference, placed.confident)
+            votes = votes_at(pose, centre, fit, error_mm, reference)
             locations.append(Location.of(image, votes, target))
-    return LocatedStack(locations, to_reference @ placed.from_file)
+    return LocatedStack(locations, to_reference @ registered.from_file)
 
 
 def _steadied(
@@ -80,11 +81,11 @@ def _steadied(
     across *= np.sign(across @ (poses[-1] - poses[0])[:, 2])
     levels = np.array([across @ poses[number] @ centres[number] for number in numbers])
     least = 0.1 * np.arange(len(levels))  # keeps the order strict
-    rising = (
-        np.maximum.accumulate(levels - least) + np.minimum.accumulate((levels - least)[::-1])[::-1]
-    )
+    from scipy.optimize import isotonic_regression  # slow to import, and only stacks need it
+
+    rising = isotonic_regression(levels - least).x
     steadied = list(centres)
-    for number, change in zip(numbers, rising / 2 + least - levels, strict=True):
+    for number, change in zip(numbers, rising + least - levels, strict=True):
         slope = np.append(across @ poses[number][:, :2], 0)
         steadied[number] = centres[number] + change * slope / (slope @ slope + 1e-9)
     return steadied

@@ -1,32 +1,24 @@
 """Adding scans to an index, commit by commit."""
 
-import hashlib
-import secrets
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import partial
 
-import numpy as np
-
-from cbir.archive import schema
-from cbir.archive.ingest import Ingest, Prepared
-from cbir.archive.metadata import Joined, Metadata
-from cbir.archive.volumes import Volumes
+from cbir.archive.draft import Draft
+from cbir.archive.following import Arrival, take_in
+from cbir.archive.identity import People
+from cbir.archive.ingest import Ingest, LoosePicturesError, Prepared
+from cbir.archive.metadata import Known, Metadata
+from cbir.archive.records import Copy
 from cbir.atlas.labels import LabelMap
-from cbir.core.arrays import Floats
 from cbir.core.errors import InputError, NotAScanError
-from cbir.core.options import Plane
+from cbir.core.options import PLANES
 from cbir.core.progress import Progress, silent
 from cbir.core.workers import Workers, each
-from cbir.io.names import absolute
+from cbir.io.paths import absolute
 from cbir.io.readers import Scan
 from cbir.io.source import Source
-from cbir.matching.method import Method
-from cbir.model import coarse as sketch
-from cbir_indexes.segment import Layout
-from cbir_indexes.writer import Writer, writing
 
 COMMIT_BYTES = 64 << 20
 FIRST_COMMIT_S, LONGEST_COMMIT_S = 1.0, 30.0  # the wait doubles from one to the other
@@ -47,124 +39,132 @@ class AddReport:
         (self.skipped if isinstance(error, NotAScanError) else self.failed).append(error)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Addition:
-    """What is to be done with each scan besides describing it. `None` changes nothing."""
+    """One call of `add`, with what is to be done with each scan besides describing it.
 
+    It commits as it goes, so that a rerun has only the rest to do.
+    """
+
+    draft: Draft
+    ingest: Ingest
     atlas: bool | None = None
     labels: LabelMap | None = None
     metadata: Metadata | None = None
     name: str | None = None
-    frame: int | None = None
+    cluster: Workers | None = None
+    progress: Progress = silent
+    report: AddReport = field(default_factory=AddReport)
 
+    def run(self, scans: Sequence[Scan | InputError]) -> AddReport:
+        """Add the scans. A table is joined last, when all that a row might fit are there."""
+        loose = self._add(scans)
+        self._add([Source.of(path) for folder in loose for path in folder.paths])
+        if self.metadata:
+            self._join(self.metadata, self._names() if scans else None)
+        self._commit()
+        return self.report
 
-@contextmanager
-def editing(folder: Path, method: Method) -> Iterator["Editor"]:
-    """Take the lock of an index, making it with this method if it is new."""
-    with writing(folder) as writer:
-        if writer.is_new:
-            weights = method.weights
-            sha256 = None if weights is None else hashlib.sha256(weights).hexdigest()
-            settings = [method.name, method.preprocess, weights, sha256, secrets.token_hex(16)]
-            writer.create(Layout(method.kind, sketch.CODE_WIDTH, sketch.LIST_COUNT))
-            writer.database.execute(schema.SCHEMA)
-            writer.database.execute("INSERT INTO settings VALUES (?, ?, ?, ?, ?)", settings)
-            writer.commit()
-        yield Editor(writer)
-
-
-class Editor:
-    """The next commit of an index, with what is needed to recognise the scans that it has."""
-
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-        self._volumes = Volumes(writer)
-        self._stamps = dict(writer.database.sql("SELECT stamp, volume FROM stamps").fetchall())
-        stacks = "SELECT fingerprint, plane FROM stacks JOIN volumes USING (volume)"
-        self._planes: set[tuple[str, Plane]] = set(writer.database.sql(stacks).fetchall())
-
-    def add(
-        self,
-        scans: Sequence[Scan | InputError],
-        ingest: Ingest,
-        addition: Addition,
-        cluster: Workers | None = None,
-        progress: Progress = silent,
-    ) -> AddReport:
-        """Add scans, committing as it goes, so that a rerun has only the rest to do."""
-        report, fresh, stamps = AddReport(), [], []
-        sources: dict[str, str] = {}  # where this run found each volume
+    def _add(self, scans: Sequence[Scan | InputError]) -> list[Source]:
+        """Add scans, and return the folders of pictures that make no one head."""
+        draft, asked = self.draft, ascii((self.ingest.planes, self.ingest.frame))
+        fresh, loose = [], []
         for scan in scans:
-            stamp = scan.stamp((ingest.planes, ingest.frame)) if isinstance(scan, Source) else None
-            if isinstance(scan, Source) and (name := self._stamps.get(stamp)):
-                report.already_there.append(name)
-                sources.setdefault(name, absolute(scan.label))
+            stamp = scan.stamp() if isinstance(scan, Source) else None
+            if name := draft.done.get((stamp, asked)):
+                self.report.already_there.append(name)
+            elif isinstance(scan, Source) and scan.is_loose(draft.is_source):
+                loose.append(scan)
             else:
-                fresh.append(scan)
-                stamps.append(stamp)
-        results = each(replace(ingest, known=frozenset(self._planes)), fresh, cluster)
+                fresh.append((scan, stamp))
+        known = {(f, p) for f, name in draft.by_fingerprint.items() for p in draft.entries[name]}
+        ingest = replace(self.ingest, known=known)
+        results = each(ingest, (scan for scan, _ in fresh), self.cluster) if fresh else ()
         wait_s, last_commit = FIRST_COMMIT_S, time.monotonic()
-        for result, stamp in zip(progress(results, len(fresh), "Indexing"), stamps, strict=True):
-            try:
-                if isinstance(result, InputError):
-                    raise result
-                sources.setdefault(self._write(result, stamp, addition, report), result.source)
-            except InputError as error:
-                report.reject(error)
-            if self._writer.pending_bytes > COMMIT_BYTES or time.monotonic() - last_commit > wait_s:
-                self._commit(sources, addition)
-                wait_s = min(2 * wait_s, LONGEST_COMMIT_S)
-                last_commit = time.monotonic()
-        if fresh or addition != Addition():
-            joined = self._commit(sources if scans else None, addition)
-            report.notes.extend(joined.notes)
-            report.failed.extend(joined.errors)
-        return report
+        for result, (scan, stamp) in zip(
+            self.progress(results, len(fresh), "Indexing"), fresh, strict=True
+        ):
+            if isinstance(result, LoosePicturesError) and isinstance(scan, Source):
+                loose.append(scan)
+            elif isinstance(result, InputError):
+                self.report.reject(result)
+            elif not isinstance(scan, InputError):
+                self._write(
+                    scan, result, replace(copy_of(scan, result, draft.people), stamp=stamp), asked
+                )
+            if draft.writer.pending_bytes > COMMIT_BYTES or time.monotonic() - last_commit > wait_s:
+                self._commit()
+                wait_s, last_commit = min(2 * wait_s, LONGEST_COMMIT_S), time.monotonic()
+        return loose
 
-    def remove(self, names: Collection[str]) -> None:
-        """Erase volumes from the disk, in one commit."""
-        self._volumes.remove(names)
-        self._writer.commit()
+    def _write(self, scan: Scan, prepared: Prepared, copy: Copy, asked: str) -> None:
+        copy = replace(copy, frame=self.ingest.frame, asked=[asked])
+        notes = [*prepared.origin.notes, *prepared.notes]
+        arrival = Arrival(prepared, copy, partial(self._again, scan), self.name, notes)
+        try:
+            if not prepared.stacks and prepared.fingerprint not in self.draft.by_fingerprint:
+                arrival.scan = self._again(scan, ())  # its volume has been replaced meanwhile
+            name, is_new = take_in(self.draft, self.ingest.model, arrival)
+        except InputError as error:
+            self.report.reject(error)
+            return
+        (self.report.added if is_new else self.report.already_there).append(name)
+        self.report.notes.extend(f"{prepared.origin.label}: {note}" for note in notes)
 
-    def _write(
-        self, scan: Prepared, stamp: str | None, addition: Addition, report: AddReport
-    ) -> str:
-        """Write what the index lacks of a scan, report it, and return its name."""
-        volumes = self._volumes
-        to_stored: Floats = np.eye(4)
-        stacks = [s for s in scan.stacks if (scan.fingerprint, s.grid.plane) not in self._planes]
-        if scan.fingerprint in volumes.names:
-            volumes.follow(scan)
-            to_stored = volumes.to_stored(scan) if stacks else to_stored
-        else:
-            report.notes.extend(
-                f"{scan.origin.label} has changed since it was indexed as {name}, which is kept"
-                for name in volumes.earlier_states(scan, addition.frame)
-                if name not in report.added
+    def _again(self, scan: Scan, more: Collection[str]) -> Prepared:
+        planes = tuple(plane for plane in PLANES if plane in {*self.ingest.planes, *more})
+        return replace(self.ingest, planes=planes)(scan)
+
+    def _names(self) -> set[str]:
+        return {*self.report.added, *self.report.already_there} & self.draft.patients.keys()
+
+    def _commit(self) -> None:
+        """Commit, with the marks of the scans so far."""
+        for record in () if self.atlas is None else self.draft.records(self._names()):
+            if record.is_atlas != self.atlas:
+                self.draft.put(replace(record, is_atlas=bool(self.atlas)))
+        if self.labels and self._names():
+            self.draft.label(self._names(), self.labels.encode())
+        self.draft.commit()
+
+    def _join(self, table: Metadata, names: set[str] | None) -> None:
+        """Join a table to some volumes and their patients' others, or else to all."""
+        draft = self.draft
+        patients = {draft.patients[name] for name in (draft.patients if names is None else names)}
+        chosen = draft.records([v for v, patient in draft.patients.items() if patient in patients])
+        known = [
+            Known(
+                record.volume,
+                record.patient,
+                tuple(filter(None, (copy.identity for copy in record.copies))),
+                tuple(filter(None, (copy.source for copy in record.copies))),
             )
-            volumes.add(scan, addition.name, addition.frame)
-        name = volumes.names[scan.fingerprint]
-        for stack in stacks:
-            grid = stack.grid
-            entry = self._writer.add(stack.entry)
-            affine = (to_stored @ grid.affine).ravel().tolist()
-            row = entry, name, grid.plane, affine, grid.positions.tolist(), *grid.shape
-            self._writer.insert("stacks", [row])
-            columns = {"entry": np.full(len(grid), entry), **stack.slices}
-            self._writer.insert_arrays("slices", columns)
-            self._planes.add((scan.fingerprint, grid.plane))
-        if stamp:
-            self._writer.insert("stamps", [(name, stamp)])
-        (report.added if stacks else report.already_there).append(name)
-        return name
+            for record in chosen
+        ]
+        joined = table.join(known, draft.people, draft.patients)
+        for record in chosen:
+            if (values := joined.values.get(record.volume)) is not None:
+                kept = {k: v for k, v in record.metadata.items() if k not in table.columns}
+                patient = joined.patients.get(record.volume, record.patient)
+                draft.put(replace(record, patient=patient, metadata=kept | values))
+        self.report.notes.extend(joined.notes)
+        self.report.failed.extend(joined.errors)
 
-    def _commit(self, sources: dict[str, str] | None, addition: Addition) -> Joined:
-        """Commit, with what `addition` says of the scans so far."""
-        if addition.atlas is not None:
-            self._volumes.mark(sources or (), is_atlas=addition.atlas)
-        if addition.labels:
-            self._volumes.label(sources or (), addition.labels)
-        table = addition.metadata
-        joined = self._volumes.describe(table, sources) if table else Joined()
-        self._writer.commit()
-        return joined
+
+def copy_of(scan: Scan, prepared: Prepared, people: People) -> Copy:
+    """Return what is kept of the place where a scan was found."""
+    origin, (affine, side_known) = prepared.origin, prepared.header
+    is_file = not origin.label.startswith("<")
+    paths = list(map(str, scan.paths)) if isinstance(scan, Source) else [origin.label] * is_file
+    identity, qualifiers = people.hashes(origin.identity)
+    return Copy(
+        source=absolute(origin.label) if is_file else origin.label,
+        # The files of the slices come first, in their order; then any that were left out.
+        paths=list(map(absolute, [*origin.files, *sorted(set(paths) - set(origin.files))]))
+        if origin.files
+        else list(map(absolute, paths)),
+        affine=None if affine is None else affine.ravel().tolist(),
+        side_known=side_known,
+        identity=identity,
+        qualifiers=qualifiers,
+    )

@@ -1,6 +1,7 @@
-"""One commit of an index, in the terms of MRI."""
+"""One commit of an index, in the terms of MRI. Each thing is read when it is first needed."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -8,180 +9,209 @@ from typing import Any
 
 import numpy as np
 
-from cbir.archive import previews
-from cbir.archive.identity import hashed
+from cbir.archive import previews, records, schema
+from cbir.archive.identity import People
 from cbir.archive.registry import method_class
-from cbir.archive.slices import SliceValues
-from cbir.archive.where import compile_where
-from cbir.atlas.labels import LabelMap, built_in
-from cbir.core.arrays import Array, Bools, Floats
-from cbir.core.errors import UsageError
+from cbir.archive.tables import SliceTable, StackTable
+from cbir.atlas.atlas import ICBM152, Atlas
+from cbir.atlas.labels import LabelMap
+from cbir.core.arrays import Array, Floats
+from cbir.core.errors import StoreError, UsageError
 from cbir.core.images import Grid, Origin
 from cbir.core.options import Hemisphere, Plane, unknown_name
 from cbir.core.resampling import View
-from cbir.matching.method import Method
+from cbir.io.paths import as_path
+from cbir.matching.method import Method, traits
 from cbir.matching.reference import Reference
+from cbir.model.model import Model, load
 from cbir_indexes.errors import damaged
 from cbir_indexes.snapshot import Snapshot
 
 
 @dataclass(frozen=True, eq=False)
 class IndexedScan:
-    """A volume of an index. `planes` has the number of slices in each plane that is indexed."""
+    """A volume of an index. `planes` has the number of slices in each plane that is indexed.
+
+    `source` is the first of its `sources` that is still there.
+    """
 
     name: str
     patient: str
-    source: str
     is_atlas: bool
     side_known: bool
     geometry_from: str
     placed_confidently: bool
     to_atlas: Floats | None = field(repr=False)
-    planes: dict[Plane, int] = field(default_factory=dict)
+    planes: dict[str, int] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
+    sources: list[str] = field(default_factory=list)
 
     @property
     def slices(self) -> int:
         """The number of slices over all planes."""
         return sum(self.planes.values())
 
+    @property
+    def source(self) -> str:
+        """Where the scan is; "" if another head has taken its path."""
+        there = (path for path in self.sources if os.path.exists(as_path(path)))
+        return next(there, self.sources[0]) if len(self.sources) > 1 else "".join(self.sources)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `cbir index list --json` prints."""
+        first = {name: getattr(self, name) for name in ("name", "patient", "slices", "source")}
+        to_atlas = None if self.to_atlas is None else self.to_atlas.tolist()
+        return first | vars(self) | {"to_atlas": to_atlas}
+
 
 class Archive:
     """Read-only, and safe to share between threads. Sent to a worker, it opens the folder anew."""
 
-    def __init__(self, folder: Path) -> None:
-        self.snapshot = snapshot = Snapshot(folder)
-        settings = snapshot.rows("SELECT method, preprocess, weights_sha256, salt FROM settings")
-        self.method_name, self.preprocess, self.weights_sha256, self._salt = settings[0]
-        volumes = snapshot.rows(
-            "SELECT volume, patient, source, is_atlas, side_known, geometry_from, "
-            "placed_confidently, to_atlas FROM volumes ORDER BY rowid"
-        )
-        rows: Iterator[list[Any]] = (
-            [*row, to_atlas and np.reshape(to_atlas, (4, 4))] for *row, to_atlas in volumes
-        )
-        self.scans = {row[0]: IndexedScan(*row) for row in rows}
-        for volume, name, value in snapshot.rows("FROM metadata ORDER BY rowid"):
-            self.scans[volume].metadata[name] = value
-        stacks = snapshot.columns("FROM stacks ORDER BY entry")
-        self.entries: dict[tuple[str, Plane], int] = {}
-        self.scan_of: dict[int, IndexedScan] = {}
-        self._geometry: dict[int, tuple[Any, ...]] = {}
-        for entry, volume, plane, *geometry in zip(
-            *(c.tolist() for c in stacks.values()), strict=True
-        ):
-            self.entries[volume, plane] = entry
-            self.scan_of[entry] = self.scans[volume]
-            self.scans[volume].planes[plane] = len(geometry[1])
-            self._geometry[entry] = (plane, *geometry)
+    def __init__(self, folder: Path, atlas: Atlas = ICBM152) -> None:
+        self.folder, self.atlas = folder, atlas
+        self.snapshot = Snapshot(folder, schema.SCHEMA)
+        self.settings = self.snapshot.pointer.settings
         self.reference = lru_cache(4096)(self._reference)
-        self.searchable = lru_cache(3)(self._searchable)
+        self.record = lru_cache(4096)(lambda name: records.read(self.snapshot, [name])[name])
         self.label_map = lru_cache(4)(self._label_map)
         self.region = lru_cache(8)(self._region)
-        self.slices_where = lru_cache(8)(self._slices_where)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.snapshot.folder.absolute(), self.snapshot.pointer)
+        return _reopen, (self.folder.absolute(), self.settings["id"], self.snapshot.content)
+
+    def rows(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
+        """Query the catalogue."""
+        return self.snapshot.catalogue.query(sql, parameters).fetchall()
+
+    @cached_property
+    def model(self) -> Model:
+        """The very Model that the index was made with."""
+        return load(self.snapshot.attachments["model"].data.tobytes())
+
+    @property
+    def weights(self) -> bytes | None:
+        """Those of its method."""
+        if self.settings["weights"] == "model":
+            return self.model.content
+        own = self.snapshot.attachments.get("weights")
+        return own.data.tobytes() if own else None
 
     @cached_property
     def method(self) -> Method:
-        """The method that the index was made with, with the very weights."""
-        weights = self.snapshot.rows("SELECT weights FROM settings")[0][0]
-        return method_class(self.method_name)(self.preprocess, weights)
+        """The method that the index was made with."""
+        return method_class(self.settings["method"])(self.settings["preprocess"], self.weights)
+
+    @cached_property
+    def scans(self) -> dict[str, IndexedScan]:
+        """The volumes by name, in the order in which they were added."""
+        scans = {
+            name: IndexedScan(
+                name, patient, is_atlas, sided, whence, sure, pose and np.reshape(pose, (4, 4))
+            )
+            for name, patient, is_atlas, sided, whence, sure, pose in self.rows(
+                "SELECT volume, patient, is_atlas, side_known, geometry_from, placed_confidently, "
+                "to_atlas FROM volumes ORDER BY added"
+            )
+        }
+        for volume, source in self.rows("SELECT volume, source FROM sources WHERE is_stand_in"):
+            scans[volume].sources.append(source)
+        for volume, name, value in self.rows("SELECT volume, name, value FROM metadata"):
+            scans[volume].metadata[name] = value
+        sql = "SELECT volume, plane, len(positions) FROM stacks ORDER BY entry"
+        for volume, plane, count in self.rows(sql):
+            scans[volume].planes[plane] = count
+        return scans
+
+    @cached_property
+    def stacks(self) -> StackTable:
+        """What a search needs of every stack."""
+        return StackTable(self.snapshot, self.scans)
+
+    @cached_property
+    def slices(self) -> SliceTable:
+        """The columns of every slice, and the filters on them."""
+        return SliceTable(self.snapshot, self.stacks)
 
     @cached_property
     def planes(self) -> set[Plane]:
         """The planes in which any patient is indexed."""
-        return {plane for scan in self.scans.values() if not scan.is_atlas for plane in scan.planes}
-
-    @cached_property
-    def entries_of_patient(self) -> dict[str, list[int]]:
-        """The stacks of each patient."""
-        entries: dict[str, list[int]] = {}
-        for entry, scan in self.scan_of.items():
-            entries.setdefault(scan.patient, []).append(entry)
-        return entries
+        indexed = {p for scan in self.scans.values() if not scan.is_atlas for p in scan.planes}
+        return indexed - {schema.UNKNOWN_PLANE}  # type: ignore[return-value]
 
     def scan(self, name: str) -> IndexedScan:
         """Return the volume of this name."""
         if name not in self.scans:
-            raise unknown_name(f"{self.snapshot.folder} has no volume", name, self.scans)
+            raise unknown_name(f"{self.folder} has no volume", name, self.scans)
         return self.scans[name]
 
-    def check(self) -> None:
-        """Verify the store, and that every stack has the descriptors that its slices list."""
-        self.snapshot.check()
-        listed = dict(self.snapshot.rows("SELECT entry, sum(descriptors) FROM slices GROUP BY 1"))
-        held = {entry: extent.vector_count for entry, extent in self.snapshot.extents.items()}
-        if listed != held or set(held) != set(self.scan_of):
-            raise damaged(self.snapshot.folder, "FAISS and DuckDB disagree on the slices")
+    def read(self, entry: int, name: str) -> Array | None:
+        """Return one of a stack's sets of vectors or arrays, if it has that."""
+        self.stacks.scan_of(entry)
+        return self.snapshot.read(entry, name)
 
-    def grid(self, entry: int) -> Grid:
-        """Return a stack's geometry."""
-        plane, affine, positions, width, height = self._geometry[entry]
-        return Grid(plane, np.reshape(affine, (4, 4)), np.asarray(positions), (width, height))
+    def own_reference(self, entry: int) -> Reference:
+        """Return a stack's descriptors by the index's own method."""
+        return self.reference(entry, traits(self.method).vectors)
 
     def preview(self, entry: int, number: int) -> View:
         """Return the stored picture of a slice."""
-        return previews.decode(self.snapshot.blob(entry, number), self.grid(entry).shape)
+        return previews.view(self.previews(entry), self.stacks.grid(entry), number)
+
+    def previews(self, entry: int) -> Array:
+        """Return a stack's previews, packed."""
+        if (packed := self.read(entry, schema.PREVIEWS)) is None:
+            raise damaged(self.folder, "FAISS and DuckDB disagree on what it holds")
+        return packed
 
     def file_of(self, entry: int, number: int) -> str:
         """Return the file that holds a slice: one of a series, or else the scan's source."""
-        scan = self.scan_of[entry]
-        files = self._files.get((scan.name, self._geometry[entry][0]))
-        return scan.source if files is None else str(files[number])
+        scan = self.stacks.scan_of(entry)
+        if (
+            scan.name not in self._series
+            or self._series[scan.name] != self.stacks.grid(entry).plane
+        ):
+            return scan.source
+        copies = [
+            c for c in self.record(scan.name).copies if c.is_stand_in and len(c.paths) > number
+        ]
+        return next(
+            (c.paths[number] for c in [*filter(lambda c: c.exists, copies), *copies]), scan.source
+        )
 
     def own_patients(self, origin: Origin, fingerprint: str | None) -> set[str]:
         """Return the patients that a query is of, by its header, its BIDS path or its voxels."""
-        identity = origin.identity and hashed(origin.identity, self._salt)
-        if not (identity or fingerprint):
-            return set()
-        sql = "SELECT patient FROM volumes WHERE identity = ? OR fingerprint = ?"
-        return {patient for (patient,) in self.snapshot.rows(sql, [identity, fingerprint])}
-
-    @cached_property
-    def slices(self) -> SliceValues:
-        """What every search needs of every slice."""
-        to_position = np.zeros((max(self.scan_of, default=0) + 1, 4))
-        placed = {e: scan.to_atlas for e, scan in self.scan_of.items() if scan.to_atlas is not None}
-        affines = np.reshape([self._geometry[entry][1] for entry in placed], (-1, 4, 4))
-        to_position[list(placed)] = np.linalg.inv(
-            np.reshape(list(placed.values()), (-1, 4, 4)) @ affines
-        )[:, 2]
-        positions = np.concatenate([[], *(geometry[2] for geometry in self._geometry.values())])
-        return SliceValues(self.snapshot, to_position, positions)
-
-    @cached_property
-    def _files(self) -> dict[tuple[str, Plane], list[str]]:
-        rows = self.snapshot.rows(
-            "SELECT volume, files_plane, files FROM volumes WHERE len(files) > 0"
+        names = (
+            self._people.volumes(*self._people.hashes(origin.identity)) if origin.identity else []
         )
-        return {(name, plane): files for name, plane, files in rows}
+        names += self._by_fingerprint.get(fingerprint, ()) if fingerprint else []
+        return {self.scans[name].patient for name in names}
 
-    def _reference(self, entry: int) -> Reference:
-        return Reference(self.grid(entry), self.scan_of[entry].to_atlas, *self.snapshot.read(entry))
+    @cached_property
+    def _series(self) -> dict[str, str]:
+        return dict(self.rows("SELECT volume, files_plane FROM volumes WHERE files_plane NOT NULL"))
 
-    def _searchable(self, plane: Plane) -> Bools:
-        """Flag the entries that are in a plane and are no atlas."""
-        flags = np.zeros(max(self.scan_of, default=0) + 1, bool)
-        flags[
-            [
-                e
-                for (name, own), e in self.entries.items()
-                if own == plane and not self.scans[name].is_atlas
-            ]
-        ] = True
-        return flags
+    @cached_property
+    def _by_fingerprint(self) -> dict[str, list[str]]:
+        return {row[0]: [row[1]] for row in self.rows("SELECT fingerprint, volume FROM volumes")}
+
+    @cached_property
+    def _people(self) -> People:
+        sql = "SELECT volume, identity, qualifiers FROM sources WHERE identity NOT NULL"
+        return People(self.settings["salt"], self.rows(sql))
+
+    def _reference(self, entry: int, vectors: str = schema.ANATOMY) -> Reference:
+        to_atlas = self.stacks.scan_of(entry).to_atlas
+        return _reference(self.snapshot, entry, vectors, self.stacks.grid(entry), to_atlas)
 
     def _label_map(self, volume: str) -> LabelMap | None:
-        rows = self.snapshot.rows("SELECT content FROM labels WHERE volume = ?", [volume])
+        rows = self.rows("SELECT content FROM labels WHERE volume = ?", volume)
         return LabelMap.decode(rows[0][0]) if rows else None
 
     def _region(
         self, name: str, reference: str | None = None
     ) -> tuple[LabelMap, list[int], Hemisphere | None]:
         """Return the first label map that has a region, in atlas space, and what `find` says."""
-        volumes = [row[0] for row in self.snapshot.rows("SELECT volume FROM labels ORDER BY rowid")]
+        volumes = [row[0] for row in self.rows("SELECT volume FROM labels")]
         if reference and self.scan(reference).name not in volumes:
             raise UsageError(f"{reference} has no labels: add it with --labels")
         maps = [
@@ -191,24 +221,35 @@ class Archive:
             and (to_atlas := self.scans[volume].to_atlas) is not None
         ]
         errors = []
-        for label_map in maps if reference and maps else [*maps, built_in()]:
+        for label_map in maps if reference and maps else [*maps, self.atlas.labels]:
             try:
                 return label_map, *label_map.find(name)
             except UsageError as error:
                 errors.append(error)
         raise errors[0]
 
-    def _slices_where(self, where: str) -> dict[str, Array]:
-        """Return the entry, number and level of each slice that meets a condition, in order."""
-        names = {name for scan in self.scans.values() for name in scan.metadata}
-        sql, parameters = compile_where(where, sorted(names))
-        joined = "slices JOIN stacks USING (entry) JOIN volumes USING (volume)"
-        wanted = "entry, slice, coalesce(level_mm, 'nan') AS level_mm"
-        return self.snapshot.columns(
-            f"SELECT {wanted} FROM {joined} WHERE {sql} ORDER BY 1, 2", parameters
-        )
+
+def stored_reference(snapshot: Snapshot, entry: int, to_atlas: Sequence[float] | None) -> Reference:
+    """Return the anatomy descriptors of one stack, without reading the rows of the others."""
+    sql = "SELECT plane, affine, positions, width, height FROM stacks WHERE entry = ?"
+    plane, affine, positions, *shape = snapshot.catalogue.query(sql, [entry]).fetchall()[0]
+    grid = Grid(plane, np.reshape(affine, (4, 4)), np.array(positions), tuple(shape))
+    matrix = None if to_atlas is None else np.reshape(to_atlas, (4, 4))
+    return _reference(snapshot, entry, schema.ANATOMY, grid, matrix)
+
+
+def _reference(
+    snapshot: Snapshot, entry: int, vectors: str, grid: Grid, to_atlas: Floats | None
+) -> Reference:
+    descriptors, ids = (snapshot.read(entry, name) for name in (vectors, schema.ids_of(vectors)))
+    if descriptors is None or ids is None:
+        descriptors, ids = np.zeros((0, 16), np.uint8), np.zeros(0, np.int64)
+    return Reference(grid, to_atlas, descriptors, ids)
 
 
 @lru_cache(4)
-def _reopen(folder: Path, _pointer: object) -> Archive:
-    return Archive(folder)
+def _reopen(folder: Path, index_id: str, _pointer: bytes) -> Archive:
+    archive = Archive(folder)
+    if archive.settings["id"] != index_id:
+        raise StoreError(f"{folder}: is no longer the index that this result came from")
+    return archive

@@ -1,22 +1,33 @@
-"""The tables that describe scans. docs/index-format.md explains each column."""
+"""The tables and the vector sets of an index. docs/index-format.md explains them.
+
+A new column needs only its line here: files that lack it read as null.
+"""
 
 from cbir.baselines.tissue import FEATURES
 
-SCHEMA = f"""
-CREATE TABLE settings (method TEXT, preprocess TEXT, weights BLOB, weights_sha256 TEXT, salt TEXT);
-CREATE TABLE volumes (
-    volume TEXT, patient TEXT, identity TEXT, fingerprint TEXT, source TEXT, is_atlas BOOLEAN,
-    side_known BOOLEAN, geometry_from TEXT, placed_confidently BOOLEAN,
-    to_atlas DOUBLE[], files TEXT[], files_plane TEXT, frame INTEGER);
-CREATE TABLE stacks (
-    entry BIGINT, volume TEXT, plane TEXT, affine DOUBLE[], positions DOUBLE[], width INTEGER,
-    height INTEGER);
-CREATE TABLE slices (
-    entry BIGINT, slice INTEGER, descriptors INTEGER, level_mm FLOAT, ventricles_cm2 FLOAT,
-    {", ".join(f"{name} FLOAT" for name in FEATURES)});
-CREATE TABLE metadata (volume TEXT, name TEXT, value TEXT);
-CREATE TABLE labels (volume TEXT, content BLOB);
-CREATE TABLE stamps (volume TEXT, stamp TEXT);
-"""
-BY_ENTRY = ("slices", "entries", "stacks")
-BY_VOLUME = ("metadata", "labels", "stamps", "volumes")
+SLICE_COLUMNS = ("level_mm", "ventricles_cm2", "unusual_cm2", *FEATURES)
+SCHEMA = {
+    "volumes": """volume TEXT, added BIGINT, patient TEXT, fingerprint TEXT, is_atlas BOOLEAN,
+        side_known BOOLEAN, geometry_from TEXT, placed_confidently BOOLEAN, to_atlas DOUBLE[],
+        files_plane TEXT""",
+    "sources": """volume TEXT, source TEXT, paths TEXT[], frame INTEGER, stamp TEXT, asked TEXT[],
+        affine DOUBLE[], side_known BOOLEAN, identity TEXT, qualifiers TEXT[],
+        is_stand_in BOOLEAN""",
+    "metadata": "volume TEXT, name TEXT, value TEXT",
+    "labels": "volume TEXT, content BLOB",
+    "stacks": """entry BIGINT, volume TEXT, plane TEXT, affine DOUBLE[], positions DOUBLE[],
+        width INTEGER, height INTEGER""",
+    "slices": "entry BIGINT, slice INTEGER, descriptors INTEGER, "
+    + ", ".join(f"{name} FLOAT" for name in SLICE_COLUMNS),
+}
+PICTURE_REACH_MM = 12.0  # the thickness of a lone slice: a query this near is at its level
+UNKNOWN_PLANE = "unknown"  # of a picture that shows a head, and could not be located
+
+ANATOMY, APPEARANCE = "anatomy", "appearance"  # local descriptors
+TILES, POOLED, LAYOUT = "anatomy.tiles", "appearance.pooled", "appearance.layout"  # coarse codes
+DESCRIBED, PREVIEWS = "appearance.slices", "previews"
+
+
+def ids_of(vectors: str) -> str:
+    """Return the name of the array that says where each of some descriptors lies."""
+    return f"{vectors}.ids"

@@ -1,7 +1,6 @@
 """A user's choice of method, and whether an index agrees with it."""
 
-import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TypedDict
@@ -12,8 +11,8 @@ from cbir.baselines.preprocessing import normalise
 from cbir.core.errors import UsageError, reading
 from cbir.core.options import DEFAULT_METHOD
 from cbir.io.readers import PathLike
-from cbir.localisation.dense import Dense
 from cbir.matching.method import Method
+from cbir.model.model import Model, shipped
 
 
 class SettingsOptions(TypedDict, total=False):
@@ -42,15 +41,13 @@ class Settings:
 
     def check(self, archive: Archive) -> None:
         """Refuse what is given and is not the index's own."""
-        made_with = f"{archive.snapshot.folder} was made with"
-        if self.method not in (None, archive.method_name):
-            raise UsageError(f"{made_with} the method {archive.method_name}, not {self.method}")
-        if self.preprocess is not None and normalise(self.preprocess) != archive.preprocess:
-            steps = archive.preprocess or "none"
+        made_with, own = f"{archive.folder} was made with", archive.settings
+        if self.method not in (None, own["method"]):
+            raise UsageError(f"{made_with} the method {own['method']}, not {self.method}")
+        if self.preprocess is not None and normalise(self.preprocess) != own["preprocess"]:
+            steps = own["preprocess"] or "none"
             raise UsageError(f"{made_with} the preprocessing {steps}, not {self.preprocess}")
-        if (weights := self._weights()) and hashlib.sha256(
-            weights
-        ).hexdigest() != archive.weights_sha256:
+        if self.weights and replace(self, method=own["method"]).make().weights != archive.weights:
             raise UsageError(f"{made_with} other weights, which it holds: leave out --weights")
 
     def _weights(self) -> bytes | None:
@@ -63,6 +60,11 @@ class Settings:
 @lru_cache(8)
 def _make(kind: type[Method], preprocess: str, weights: bytes | None) -> Method:
     method = kind(preprocess, weights)
-    if weights is not None and isinstance(method, Dense):
-        _ = method.session  # bad weights fail now, before an index is made with them
+    if weights is not None and model_of(method) is not shipped():
+        model_of(method).check()  # bad weights fail now, before an index is made with them
     return method
+
+
+def model_of(method: Method) -> Model:
+    """Return the Model that a method is made of, if it is, and else the one that ships."""
+    return getattr(method, "model", None) or shipped()

@@ -1,58 +1,102 @@
-"""The grammar of `--where`. No text of the user's reaches SQL except as a bound parameter.
+"""The grammar of `--where`. It is evaluated on arrays, so no text of the user's reaches SQL.
 
 condition  = all ("or" all)*
 all        = term ("and" term)*
-term       = "(" condition ")" | column operator value | column "in" "(" value ("," value)* ")"
+term       = "not" term | "(" condition ")" | column test
+test       = operator value | ["not"] "in" "(" value ("," value)* ")" | ["not"] "like" value
+           | "is" ["not"] "null"
 """
 
+import fnmatch
+import operator
 import re
-from collections.abc import Collection
-from difflib import get_close_matches
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from typing import Any, NamedTuple, NoReturn
 
-from cbir.baselines.tissue import FEATURES
+import numpy as np
+
+from cbir.core.arrays import Bools, Floats, Ints
 from cbir.core.errors import UsageError
-from cbir.io.names import as_text
+from cbir.core.identity import canonical
+from cbir.io.paths import as_text
 from cbir.io.tables import column_name
 
-MAX_LENGTH, MAX_DEPTH = 20_000, 20
-NUMERIC_COLUMNS = (*FEATURES, "level_mm", "ventricles_cm2")
-TEXT_COLUMNS = ("patient", "volume")
-OPERATORS = {
-    "=": "=",
-    "==": "=",
-    "!=": "<>",
-    "<>": "<>",
-    "<": "<",
-    "<=": "<=",
-    ">": ">",
-    ">=": ">=",
-}
+MAX_LENGTH, MAX_DEPTH, CELLS_NAMED = 100_000, 20, 5
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {"=": operator.eq, "==": operator.eq}
+OPERATORS |= {"!=": operator.ne, "<>": operator.ne}
+OPERATORS |= {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+YEARS_PER_UNIT = {"y": 1, "m": 1 / 12, "w": 7 / 365.25, "d": 1 / 365.25}  # as DICOM gives ages
+_CURLY_QUOTES = str.maketrans("\u2018\u2019\u201a\u201c\u201d\u201e", "'''\"\"\"")
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|[<>=!]+|[(),]|[^\s<>=!(),'"]+|\S""")
-_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?")  # 007 is text
+_NUMBER = re.compile(
+    r"(?P<bound>[<>]=?|[≤≥])?\s*(?P<digits>[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?)\s*"
+    r"(\+|%|(?P<unit>[ymwd])(ears?|rs?|o|onths?|eeks?|ks?|ays?)?)?"
+)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")  # or a decimal comma: nothing tells which
 
 
-def compile_where(text: str, metadata_columns: Collection[str]) -> tuple[str, list[object]]:
-    """Return SQL over `slices`, `stacks` and `volumes` joined, and its parameters."""
+def number_of(text: str) -> float:
+    """Return a number as people type it, such as `072Y`, `89+`, `>89` or `72,5`; or else NaN."""
+    found = _NUMBER.fullmatch(text.casefold().replace("\u2212", "-"))
+    if not found or _THOUSANDS.fullmatch(found["digits"]):
+        return np.nan
+    value = float(found["digits"].replace(",", ".")) * YEARS_PER_UNIT[found["unit"] or "y"]
+    beyond = {"<": -np.inf, ">": np.inf}.get(found["bound"])
+    return value if beyond is None else float(np.nextafter(value, beyond))
+
+
+class Cells:
+    """A column of text, with a cell for each stack. "" is missing."""
+
+    def __init__(self, cells: Sequence[str], *, may_be_numbers: bool) -> None:
+        self.may_be_numbers = may_be_numbers
+        self.texts, self.codes = np.unique(
+            [c.casefold() for c in cells] + [""], return_inverse=True
+        )
+
+    @cached_property
+    def numbers(self) -> Floats:
+        """The number that each of `texts` is."""
+        return np.array(list(map(number_of, self.texts.tolist())))
+
+
+Column = Cells | Floats  # the second has a number for each slice
+
+
+class _Truth(NamedTuple):
+    """Where a test holds and where it fails: on a missing value, it does neither."""
+
+    holds: Bools
+    fails: Bools
+    is_of_slices: bool
+
+    def negated(self) -> "_Truth":
+        return _Truth(self.fails, self.holds, self.is_of_slices)
+
+
+def evaluate(text: str, column: Callable[[str], Column], entries: Ints) -> tuple[Bools, list[str]]:
+    """Flag the slices, of these `entries`, that meet a condition; and name cells passed over."""
     if len(text) > MAX_LENGTH:
         raise UsageError(f"--where is longer than the limit of {MAX_LENGTH} characters")
-    parser = _Parser(as_text(text), metadata_columns)
-    sql = parser.condition(0)
+    parser = _Parser(canonical(as_text(text)).translate(_CURLY_QUOTES), cache(column), entries)
+    truth = parser.any_of(0)
     if parser.tokens:
         parser.fail("'and' or 'or'")
-    return sql, parser.parameters
+    return parser.of_slices(truth).holds, list(parser.notes.values())
 
 
 class _Parser:
-    def __init__(self, text: str, metadata_columns: Collection[str]) -> None:
-        self.tokens = _TOKEN.findall(text)[::-1]
-        self.metadata_columns = metadata_columns
-        self.parameters: list[object] = []
+    def __init__(self, text: str, column: Callable[[str], Column], entries: Ints) -> None:
+        self.tokens: list[str] = _TOKEN.findall(text)[::-1]
+        self.column, self.entries = column, entries
+        self.notes: dict[str, str] = {}
 
     def fail(self, expected: str) -> NoReturn:
         found = repr(self.tokens[-1]) if self.tokens else "the end"
         raise UsageError(
-            f'--where: expected {expected} but found {found}; try "age > 60 and sex = F"'
+            f'--where: expected {expected} but found {found}; try "age > 60 and sex = F", '
+            "with quotes around a value of several words"
         )
 
     def accept(self, word: str) -> bool:
@@ -62,55 +106,98 @@ class _Parser:
         if not self.accept(word):
             self.fail(repr(word))
 
-    def word(self, what: str) -> str:
+    def word(self, what: str = "a value") -> str:
         if not self.tokens or re.fullmatch(r"""[<>=!(),]+|['"]""", self.tokens[-1]):
             self.fail(what)
-        return str(self.tokens.pop())
+        return self.tokens.pop()
 
-    def condition(self, depth: int) -> str:
+    def of_slices(self, truth: _Truth) -> _Truth:
+        if truth.is_of_slices:
+            return truth
+        return _Truth(truth.holds[self.entries], truth.fails[self.entries], True)
+
+    def either(self, a: _Truth, b: _Truth) -> _Truth:
+        if a.is_of_slices != b.is_of_slices:
+            a, b = self.of_slices(a), self.of_slices(b)
+        return _Truth(a.holds | b.holds, a.fails & b.fails, a.is_of_slices)
+
+    def any_of(self, depth: int) -> _Truth:
+        truth = self.all_of(depth)
+        while self.accept("or"):
+            truth = self.either(truth, self.all_of(depth))
+        return truth
+
+    def all_of(self, depth: int) -> _Truth:
+        truth = self.term(depth)
+        while self.accept("and"):
+            truth = self.either(truth.negated(), self.term(depth).negated()).negated()
+        return truth
+
+    def term(self, depth: int) -> _Truth:
         if depth > MAX_DEPTH:
             raise UsageError(f"--where nests deeper than the limit of {MAX_DEPTH}")
-        sql = self.term(depth)
-        while joint := next((word for word in ("and", "or") if self.accept(word)), None):
-            sql += f" {joint} {self.term(depth)}"
-        return f"({sql})"
-
-    def term(self, depth: int) -> str:
+        if self.accept("not"):
+            return self.term(depth + 1).negated()
         if self.accept("("):
-            sql = self.condition(depth + 1)
+            truth = self.any_of(depth + 1)
             self.expect(")")
-            return sql
-        column = column_name(self.word("a column"))
-        if self.accept("in"):
-            self.expect("(")
-            values = [self.word("a value")]
-            while self.accept(","):
-                values.append(self.word("a value"))
-            self.expect(")")
-            return self.comparison(column, "=", values)
-        if not self.tokens or self.tokens[-1] not in OPERATORS:
-            self.fail("one of = != < <= > >= in")
-        return self.comparison(column, OPERATORS[self.tokens.pop()], [self.word("a value")])
+            return truth
+        name = column_name(self.word("a column"))
+        if self.tokens and self.tokens[-1] in OPERATORS:
+            return self.compared(name, OPERATORS[self.tokens.pop()], self.word())
+        is_about_null, is_negated = self.accept("is"), self.accept("not")
+        truth = self.is_null(name) if is_about_null else self.one_of(name)
+        return truth.negated() if is_negated else truth
 
-    def comparison(self, column: str, operator: str, words: list[str]) -> str:
-        is_text = column in TEXT_COLUMNS and column not in self.metadata_columns
-        is_numeric = not is_text and all(map(_NUMBER.fullmatch, words))
-        texts = [word[1:-1] if word[0] in "'\"" else word for word in words]
-        values = [float(text) if is_numeric else text.lower() for text in texts]
-        test = f"{operator} ANY (SELECT unnest(?))"
-        if column in self.metadata_columns:
-            self.parameters += [column, values]
-            value = "try_cast(value AS DOUBLE)" if is_numeric else "lower(value)"
-            return f"volume IN (SELECT volume FROM metadata WHERE name = ? AND {value} {test})"
-        self.parameters.append(values)
-        if column in TEXT_COLUMNS:
-            return f"lower({column}) {test}"
-        if column not in NUMERIC_COLUMNS:
-            own = [*self.metadata_columns, *TEXT_COLUMNS]
-            near = get_close_matches(column, [*own, *NUMERIC_COLUMNS]) or [*own, "csf_share"]
-            raise UsageError(
-                f"--where: the index has no column {column!r}; it has {', '.join(near)}"
-            )
-        if not is_numeric:
-            raise UsageError(f"--where: {column} is a number, and {words[0]} is not")
-        return f"{column} {test}"
+    def is_null(self, name: str) -> _Truth:
+        self.expect("null")
+        column = self.column(name)
+        is_cells = isinstance(column, Cells)
+        missing = column.codes == 0 if isinstance(column, Cells) else np.isnan(column)
+        return _Truth(missing, ~missing, not is_cells)
+
+    def one_of(self, name: str) -> _Truth:
+        if self.accept("like"):
+            return self.compared(name, _like, f"'{_unquoted(self.word())}'")
+        if not self.accept("in"):
+            self.fail("one of = != < <= > >= in like is")
+        self.expect("(")
+        truth = self.compared(name, operator.eq, self.word())
+        while self.accept(","):
+            truth = self.either(truth, self.compared(name, operator.eq, self.word()))
+        self.expect(")")
+        return truth
+
+    def compared(self, name: str, test: Callable[[Any, Any], Any], word: str) -> _Truth:
+        """Compare as numbers if the value is one. For equality, 007 and 3D are text."""
+        column, number = self.column(name), number_of(word)
+        if not isinstance(column, Cells):
+            if np.isnan(number):
+                raise UsageError(f"--where: {name} is a number, and {word} is not")
+            holds = test(column, np.float32(number)) & ~np.isnan(column)
+            return _Truth(holds, ~holds & ~np.isnan(column), True)
+        is_ordering = test not in (operator.eq, operator.ne, _like)
+        is_code = not is_ordering and re.match(r"0\d|.*[^\d.]$", word)
+        if np.isnan(number) or is_code or not column.may_be_numbers:
+            if is_ordering and word[0].isdigit() and np.isfinite(column.numbers).any():
+                raise UsageError(f"--where: {name} holds numbers, and {word} is not one")
+            known, holds = column.texts != "", test(column.texts, _unquoted(word).casefold())
+        else:
+            known, holds = np.isfinite(column.numbers), test(column.numbers, number)
+            if name not in self.notes and len(odd := column.texts[1:][~known[1:]]):
+                cells = ", ".join(map(repr, odd[:CELLS_NAMED].tolist())) + ", ..." * (
+                    len(odd) > CELLS_NAMED
+                )
+                self.notes[name] = f"--where: scans are left out whose {name} is no number: {cells}"
+        return _Truth((known & holds)[column.codes], (known & ~holds)[column.codes], False)
+
+
+def _unquoted(word: str) -> str:
+    return word[1:-1] if word[0] in "'\"" else word
+
+
+def _like(texts: Any, pattern: str) -> Bools:
+    """Match as SQL does: % is any text, and _ any one character."""
+    literal = re.sub(r"[*?[]", r"[\g<0>]", pattern)
+    shell = literal.replace("%", "*").replace("_", "?")
+    return np.array([fnmatch.fnmatchcase(text, shell) for text in texts.tolist()])

@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter
 from dataclasses import astuple, dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ from cbir.core.arrays import Floats, Ints
 from cbir.core.errors import InputError, UsageError, reading
 from cbir.core.geometry import pixel_size_mm, transform
 from cbir.core.options import HEMISPHERES, Hemisphere, unknown_name
-from cbir.data import LABELS
 from cbir.io.tables import Row, read_table
 
 STEP_MM = 2.5
@@ -65,7 +64,7 @@ class LabelMap:
         from cbir.io import nifti
 
         with reading(image):
-            loaded = nifti.load(image)
+            loaded = nifti.load(image, str(image))
             values, affine = nifti.arrays(loaded, str(image))
             if not nifti.geometry(loaded)[1]:
                 raise InputError(image, "has no sure orientation, so its labels have no side")
@@ -167,12 +166,6 @@ class LabelMap:
         chosen[labels] = True
         voxels = np.argwhere(chosen[self.voxels])
         return transform(self.affine[:3], voxels[:: len(voxels) // MAX_POINTS + 1])
-
-
-@cache
-def built_in() -> LabelMap:
-    """Return the labels of the built-in atlas."""
-    return LabelMap.decode(LABELS.read_bytes())
 
 
 def _words(name: str) -> frozenset[str]:

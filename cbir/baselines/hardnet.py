@@ -1,6 +1,7 @@
 """SIFT keypoints with HardNet descriptors, verified by epipolar geometry."""
 
 import io
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -23,10 +24,11 @@ RATIO = 0.95
 MIN_MATCHES = 8
 RANSAC_MM = 0.75
 BATCH = 256
+PUBLISHED = "checkpoint_liberty_with_aug.pth"
 
 
 class HardNet(KeypointMethod):
-    """Runs the weights it is given, or the published ones, which kornia downloads once."""
+    """Runs the weights it is given, or the published ones if kornia has already fetched them."""
 
     name = "hardnet"
     metric = "l2"
@@ -69,15 +71,14 @@ class HardNet(KeypointMethod):
 
 
 def _published_weights() -> bytes:
-    try:
-        state = kornia.feature.HardNet(pretrained=True).state_dict()
-    except Exception as error:
+    """Return the copy in torch's cache. cbir opens no connection that the user did not name."""
+    path = Path(torch.hub.get_dir(), "checkpoints", PUBLISHED)
+    if not path.is_file():
         raise CbirError(
-            "HardNet's published weights cannot be downloaded: name a copy with --weights"
-        ) from error
-    file = io.BytesIO()
-    torch.save(state, file)
-    return file.getvalue()
+            f"HardNet needs its published weights, {PUBLISHED}: name a copy with --weights, or "
+            'fetch them once with python -c "import kornia; kornia.feature.HardNet(True)"'
+        )
+    return path.read_bytes()
 
 
 def _mutual_matches(ours: Array, theirs: Array) -> tuple[Ints, Ints]:

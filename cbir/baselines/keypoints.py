@@ -1,12 +1,13 @@
 """The base of the methods that detect keypoints and count matches, as the survey's do."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
 import numpy as np
 
 from cbir.baselines import preprocessing
-from cbir.core.arrays import Array, Floats, Grey, Ints
+from cbir.core.arrays import Array, Floats, Grey
 from cbir.core.errors import UsageError
 from cbir.core.geometry import transform
 from cbir.core.images import Slice
@@ -16,11 +17,18 @@ from cbir.matching.method import Features, Votes
 from cbir.matching.ratio import Metric, ratio_counts
 from cbir.matching.reference import Reference
 from cbir.matching.series import WINDOW_MM, series
-from cbir.model.confidence import peak_threshold
-from cbir_indexes.flat import Kind
 
 MIN_SIDE = 16  # pixels; OpenCV's pyramids fail on less
 SAME_PICTURE_SHARE, SAME_PICTURE_COUNT = 0.5, 4
+PEAK_MARGIN = 1.4  # the least at which under 1% of answers are confident and 10 mm out
+
+
+def peak_threshold(slices: int) -> float:
+    """Return the SNR above which a count is confident, for a series of this length.
+
+    The highest of n values of pure noise grows as sqrt(2 ln n).
+    """
+    return PEAK_MARGIN * math.sqrt(2 * math.log(max(slices, 2)))
 
 
 class KeypointMethod(ABC):
@@ -42,11 +50,6 @@ class KeypointMethod(ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.preprocess, self.weights)
 
-    @property
-    def kind(self) -> Kind:
-        """How its descriptors are stored."""
-        return "floats" if self.metric == "l2" else "bits" if self.metric == "hamming" else "bytes"
-
     @abstractmethod
     def detect(self, picture: Grey) -> tuple[Floats, Array]:
         """Return the (n, 2) positions and (n, d) descriptors in an upright 1 mm picture."""
@@ -57,12 +60,10 @@ class KeypointMethod(ABC):
         view = preprocessing.apply(View.upright(image), self.preprocess, plane)
         padding = [(0, max(MIN_SIDE - length, 0)) for length in view.pixels.shape]
         points, descriptors = self.detect(np.pad(view.pixels, padding))
-        stored = np.ascontiguousarray(
-            descriptors, np.float32 if self.kind == "floats" else np.uint8
-        )
+        stored = np.ascontiguousarray(descriptors, np.float32 if self.metric == "l2" else np.uint8)
         return Features(image, plane, transform(view.to_original[:2], points), stored)
 
-    def count(self, query: Features, reference: Reference) -> Ints:
+    def count(self, query: Features, reference: Reference) -> Array:
         """Return the number of matches in each slice of the reference."""
         return ratio_counts(query.descriptors, reference.descriptors, reference.starts, self.metric)
 

@@ -1,4 +1,4 @@
-"""Tissue classes of slices in their frames, and each class's region features.
+"""Tissue classes of slices on their atlas grids, and each class's region features.
 
 The fourth class is tissue that fits none of the others, or not where it lies. It is a cue for
 search and no diagnosis: artefacts, large veins and a crooked slice also fall into it.
@@ -12,11 +12,12 @@ import numpy as np
 
 from cbir.baselines.clustering import fuzzy_c_means
 from cbir.core.arrays import Bools, Floats, Grey
-from cbir.core.atlas_grid import PIXEL_MM, SIDE, AtlasGrid, render
+from cbir.core.atlas_grid import PIXEL_MM, SIDE, AtlasGrid
+from cbir.core.brain import HEAD_SCALE
 from cbir.core.options import Plane
 from cbir.core.resampling import View
 from cbir.matching.method import Features
-from cbir.model.cells import HEAD_SCALE
+from cbir.model.anatomy import render
 
 CLASSES = ("csf", "grey", "white", "atypical")  # numbered from 1; 0 is outside the brain
 MEASURES = ("share", "area_cm2", "mean", "std", "energy", "entropy", "contrast", "homogeneity")
@@ -43,10 +44,10 @@ class Tissue:
 
 
 @dataclass(frozen=True, eq=False)
-class Framed:
-    """Slices in their frames: what `render` paints of each, its classes, and its features."""
+class Classified:
+    """Slices on their atlas grids: what `render` draws of each, its classes, and its features."""
 
-    frames: list[AtlasGrid]
+    grids: list[AtlasGrid]
     expected: Floats
     cover: Floats
     classes: Grey
@@ -76,19 +77,19 @@ def classify(pictures: Grey, expected: Floats, plane: Plane) -> Tissue:
     return Tissue(classes, pictures / np.float32(max(centres[ranks.argmax()], 1)))
 
 
-def of_slices(slices: Sequence[Features], atlas_poses: Sequence[Floats]) -> Framed:
-    """Put described slices of one scan into their frames, and classify them."""
-    frames = [AtlasGrid.of(pose) for pose in atlas_poses]
-    both = list(zip(frames, slices, strict=True))
-    rendered = np.array([render(frame.from_slice(s.points), s.descriptors) for frame, s in both])
-    pictures = np.array([frame.picture(View.of(s.image.pixels)) for frame, s in both])
+def of_slices(slices: Sequence[Features], atlas_poses: Sequence[Floats]) -> Classified:
+    """Put described slices of one scan on their atlas grids, and classify them."""
+    grids = [AtlasGrid.of(pose) for pose in atlas_poses]
+    both = list(zip(grids, slices, strict=True))
+    rendered = np.array([render(grid.from_slice(s.points), s.descriptors) for grid, s in both])
+    pictures = np.array([View.of(s.image.pixels).drawn(grid.to_slice, SIDE) for grid, s in both])
     expected, cover = rendered[:, 0], rendered[:, 1]
-    tissue = classify(pictures, expected * (cover > 0.2), frames[0].plane)
+    tissue = classify(pictures, expected * (cover > 0.2), grids[0].plane)
     pixel_mm = slices[0].image.pixel_mm
-    pixel_cm2 = np.full(len(frames), (PIXEL_MM / HEAD_SCALE) ** 2 / 100)
+    pixel_cm2 = np.full(len(grids), (PIXEL_MM / HEAD_SCALE) ** 2 / 100)
     if pixel_mm is not None:
-        pixel_cm2 = np.abs(np.linalg.det([f.to_slice for f in frames])) * pixel_mm.prod() / 100
-    return Framed(frames, expected, cover, tissue.classes, features(tissue, pixel_cm2))
+        pixel_cm2 = np.abs(np.linalg.det([f.to_slice for f in grids])) * pixel_mm.prod() / 100
+    return Classified(grids, expected, cover, tissue.classes, features(tissue, pixel_cm2))
 
 
 def features(tissue: Tissue, pixel_cm2: Floats) -> Floats:
@@ -144,7 +145,7 @@ def _without_bias(pictures: Grey, expected: Floats) -> Grey:
 
 
 def _filled(brain: Bools) -> Bools:
-    """Fill holes: wide ventricles and cavities are painted nearly as dark as the background."""
+    """Fill holes: wide ventricles and cavities are synthesised nearly as dark as the background."""
     flooded = np.pad(brain.reshape(-1, SIDE), 1).astype(np.uint8)
     cv2.floodFill(flooded, None, (0, 0), (2,))
     return np.asarray(flooded[1:-1, 1:-1] != 2).reshape(brain.shape)

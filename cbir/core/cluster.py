@@ -43,11 +43,12 @@ class Cluster:
             import distributed
 
         try:
-            security = distributed.Security(require_encryption=self.is_encrypted)
+            # Never False, which would override a site's own `require-encryption`.
+            security = distributed.Security(require_encryption=self.is_encrypted or None)
             client = distributed.Client(
                 self.address, security=security, timeout=CONNECT_S, set_as_default=False
             )
-        except (OSError, TypeError, ValueError) as error:
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
             raise CbirError(
                 f"{self.address}: no Dask scheduler can be reached there: {error}"
             ) from error

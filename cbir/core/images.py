@@ -9,25 +9,28 @@ import xxhash
 from cbir.core.arrays import Array, Floats, Grey
 from cbir.core.errors import InputError
 from cbir.core.geometry import AXES, nearest_permutation, plane_of, upright_axes, voxel_size_mm
+from cbir.core.identity import Identity
 from cbir.core.options import PLANES, Hemisphere, Plane
 
+BEYOND_MM = 3.0
 THICK_MM = 2.5
 THICK_RATIO = 1.5
+SLAB_RATIO = 0.45  # of its width, under which a volume is a slab
 
 
 @dataclass(frozen=True)
 class Origin:
     """Where a scan came from.
 
-    `label` is the path as given. `identity` tells people apart (a DICOM patient id, a BIDS
-    subject), and is only ever stored as a salted hash. `files` has a file for each slice along
-    the last axis, if the slices came as files.
+    `label` is the path as given. `files` has a file for each slice along the last axis, if the
+    slices came as files. `notes` says what the reader left out.
     """
 
     label: str
-    identity: str | None = field(default=None, repr=False)
+    identity: Identity | None = field(default=None, repr=False)
     files: tuple[str, ...] = field(default=(), repr=False)
     name: str | None = None  # for an index; DICOM has none, as its paths are often a patient's
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,11 @@ class Slice:
     def size(self) -> Floats:
         """The number of columns and of rows."""
         return np.array(self.pixels.shape[::-1], float)
+
+    @cached_property
+    def own_fingerprint(self) -> str:
+        """A hash of its pixels."""
+        return xxhash.xxh3_128_hexdigest(np.ascontiguousarray(self.pixels).data)
 
     @property
     def to_upright(self) -> Floats:
@@ -125,6 +133,10 @@ class Grid:
         number = int(gaps.argmin())
         return number, float(gaps[number]) * self.spacing_mm
 
+    def reaches(self, position: float) -> bool:
+        """Tell whether a position lies among the slices, or just beyond them."""
+        return self.nearest(position)[1] <= max(self.spacing_mm, BEYOND_MM)
+
     def right_of_mm(self, position: float) -> Floats:
         """Return how far each sagittal slice lies to the right of a position."""
         distances: Floats = (self.positions - position) * np.copysign(
@@ -155,6 +167,7 @@ class Volume:
     side_known: bool = True
     positions: Floats | None = None
     geometry_from: str = "header"  # which record of the file gave the affine
+    itk_affine: Floats | None = None  # the other record, if ITK and ANTs would take that
 
     @cached_property
     def fingerprint(self) -> str:
@@ -176,12 +189,15 @@ class Volume:
 
     @property
     def acquired_plane(self) -> Plane:
-        """The plane of a thick stack's slices or of a folder's pictures; otherwise axial."""
+        """The plane of a thick stack, a slab or a folder's pictures; otherwise axial."""
         size = voxel_size_mm(self.affine)
         if self.is_pictures:
             return self.plane_across(2)
-        is_thick = size.max() > max(THICK_MM, THICK_RATIO * np.median(size))
-        return self.plane_across(int(size.argmax())) if is_thick else "axial"
+        if size.max() > max(THICK_MM, THICK_RATIO * np.median(size)):
+            return self.plane_across(int(size.argmax()))
+        field_mm = size * self.voxels.shape
+        is_slab = field_mm.min() < SLAB_RATIO * np.median(field_mm)
+        return self.plane_across(int(field_mm.argmin())) if is_slab else "axial"
 
     def plane_across(self, axis: int) -> Plane:
         """Return the plane that a voxel axis runs across."""

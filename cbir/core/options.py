@@ -13,14 +13,15 @@ Convention = Literal["radiological", "neurological"]
 
 DEFAULT_METHOD = "dense"
 KEYPOINT_METHODS = ("agast", "akaze", "brisk", "gftt", "hardnet", "orb")
-RANKINGS = ("anatomy", "tissue")
+RANKINGS = ("appearance", "anatomy", "tissue")
+SCOPES = ("level", "brain")
 DISTANCES = ("manhattan", "euclidean", "minkowski", "canberra", "chebyshev", "bhattacharyya")
 MEASURES = (
     "ssd", "correlation", "correlation-ratio", "joint-entropy", "mi", "nmi", "windowed-mi",
     "gauge-mi", "shuffle", "local-histogram",
 )  # fmt: skip
 BIN_RULES = ("sturges", "scott", "fd")
-TRAINING_STEPS, TRAINING_BATCH = 18_000, 32
+TRAINING_STEPS, TRAINING_BATCH, APPEARANCE_STEPS = 18_000, 32, 9_000
 PLANES: tuple[Plane, ...] = get_args(Plane)
 HEMISPHERES: tuple[Hemisphere, ...] = get_args(Hemisphere)
 CONVENTIONS: tuple[Convention, ...] = get_args(Convention)
@@ -38,12 +39,21 @@ def unknown_name(what: str, name: str, known: Collection[str]) -> UsageError:
     return UsageError(f"{what} {name!r}" + (f": did you mean {' or '.join(near)}?" if near else ""))
 
 
-def split_options(options: Mapping[str, object], *kinds: Any) -> list[Any]:
-    """Deal keywords out to the dataclasses that have them as fields."""
+def split_options(
+    options: Mapping[str, object], *kinds: Any, also: Collection[str] = ()
+) -> list[Any]:
+    """Deal keywords out to the dataclasses that have them as fields. `also` are others'."""
     names = [{field.name for field in fields(kind)} for kind in kinds]
     for unknown in set(options).difference(*names):
-        raise TypeError(str(unknown_name("there is no option", unknown, set().union(*names))))
+        raise TypeError(str(unknown_name("there is no option", unknown, set(also).union(*names))))
     return [
         kind(**{k: options[k] for k in own & set(options)})
         for kind, own in zip(kinds, names, strict=True)
     ]
+
+
+def level_in_words(plane: Plane, level_mm: float, error_mm: float | None, unsigned: bool) -> str:
+    """Return "z = 12.3 ± 2.5 mm"; for a sagittal slice of unknown side, "|x| = ..."."""
+    axis, error = "zyx"[PLANES.index(plane)], f" ± {error_mm:.1f}" if error_mm else ""
+    level = f"|{axis}| = {abs(level_mm):.1f}" if unsigned else f"{axis} = {level_mm:.1f}"
+    return f"{level}{error} mm"

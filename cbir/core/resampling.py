@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from cbir.core.arrays import Floats, Grey
-from cbir.core.geometry import about
+from cbir.core.geometry import about, pixel_size_mm
 from cbir.core.images import Slice
 
 
@@ -52,6 +52,12 @@ class View:
         pixels = np.ascontiguousarray(pixels[::down, ::across])
         step = about(permutation.T, (np.array(pixels.shape[::-1]) - 1) / 2, (self.size - 1) / 2)
         return View(pixels, self.to_original @ step)
+
+    def drawn(self, to_original: Floats, side: int) -> Grey:
+        """Draw a square picture, given the 3x3 from it to the original, averaging if it shrinks."""
+        step = pixel_size_mm(np.linalg.solve(self.to_original, to_original)[:2]).min()
+        view = self.resized(np.full(2, 1 / step)) if step > 1.5 else self
+        return view.warped(np.linalg.solve(view.to_original, to_original), (side, side)).pixels
 
     def warped(self, to_old: Floats, size: tuple[int, int]) -> "View":
         """Draw a new picture, given the 3x3 matrix from its pixels to the present ones."""

@@ -1,27 +1,34 @@
 """The scans of an experiment: whose they are, where they truly lie, and their query slices."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from cbir.archive.identity import hashed, patient_label, table_patient
+from cbir.api.masks import read_mask
+from cbir.archive.identity import People
 from cbir.archive.metadata import PATIENT_COLUMNS, Joined, Known, Metadata
-from cbir.core.arrays import Floats
-from cbir.core.brain import STEP_MM, brain_pixels
-from cbir.core.errors import InputError
-from cbir.core.geometry import through, voxel_size_mm
-from cbir.core.images import THICK_MM, Stack, Volume
+from cbir.atlas.atlas import ICBM152
+from cbir.core.arrays import Bools, Floats
+from cbir.core.brain import STEP_MM
+from cbir.core.errors import InputError, NotAScanError
+from cbir.core.geometry import AXES, through, transform, voxel_size_mm
+from cbir.core.identity import Identity, is_placeholder
+from cbir.core.images import THICK_MM, Slice, Stack, Volume
 from cbir.core.options import Plane
-from cbir.io import walk
-from cbir.io.manifest import matrix_of
-from cbir.io.names import Directory, absolute, as_text, unused_name
-from cbir.io.readers import read_volume
-from cbir.io.source import Source, kind_of
-from cbir.io.tables import Row, read_table
+from cbir.evaluation.lesions import Lesion
+from cbir.io import containers, tables, walk
+from cbir.io.manifest import read_manifest
+from cbir.io.names import Directory, Names
+from cbir.io.paths import absolute, as_text
+from cbir.io.readers import read, read_volume
+from cbir.io.source import Source
+from cbir.io.tables import Row
 from cbir.io.voxels import checked
-from cbir.localisation.dense import shipped
+from cbir.model import coordinates
+from cbir.model.model import shipped
 from cbir.registration.affine import register_or_refuse
 
 MIN_BRAIN_MM2 = 2500
@@ -37,9 +44,18 @@ class Member:
     name: str = ""
     patient: str = ""
     fingerprint: str = ""
-    identity: str | None = field(default=None, repr=False)
+    identity: Identity | None = field(default=None, repr=False)
     is_queried: bool = True  # False if it is there only as a reference
     frame: int | None = None  # of a 4-D series
+    mask: Path | None = None
+    lesion: Lesion = field(default=Lesion(), repr=False)
+    picture_centre: Floats | None = None  # in the atlas, if it is a picture; NaN if not located
+    is_stated: bool = False  # whether the user said whose it is
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether it is one slice, which only retrieval can use."""
+        return self.picture_centre is not None
 
     @property
     def group(self) -> str:
@@ -66,12 +82,30 @@ class Member:
         found = {number: self.brain(stack, number) for number in range(0, len(stack), step)}
         return {number: centre for number, (centre, area) in found.items() if area >= MIN_BRAIN_MM2}
 
+    def slices(
+        self, plane: Plane, step_mm: float
+    ) -> Iterator[tuple[int, Slice, Floats, Bools | None]]:
+        """Yield the number, the picture, the MNI centroid and the mask of each query."""
+        if self.picture_centre is not None:
+            image = read(self.source)
+            assert isinstance(image, Slice)
+            yield (
+                0,
+                image,
+                self.picture_centre,
+                read_mask(self.mask, image, None) if self.mask else None,
+            )
+        elif stack := self.stack(plane):
+            masks = read_mask(self.mask, stack.slice(0), stack) if self.mask else None
+            for number, centre in self.queries(stack, step_mm).items():
+                yield number, stack.slice(number), centre, None if masks is None else masks[number]
+
     def brain(self, stack: Stack, number: int) -> tuple[Floats, float]:
         """Return the MNI centroid of the brain in a slice, and its area in square millimetres."""
         assert self.to_mni is not None
         pose = through(self.to_mni, stack.grid.pose(number))
         size = np.array(stack.grid.shape, float)
-        pixels = brain_pixels(pose, size)
+        pixels = ICBM152.mask.pixels(pose, size)
         centre = pixels.mean(1) if pixels.size else size / 2
         own_area = STEP_MM**2 / abs(np.linalg.det(self.to_mni)) ** (2 / 3)
         return pose @ [*centre, 1], pixels.shape[1] * own_area
@@ -80,12 +114,10 @@ class Member:
 def gather(paths: Sequence[Path], split: str | None) -> list[Member | InputError]:
     """List the scans of manifests, and those under any other paths."""
     members: list[Member | InputError] = []
-    for manifest in (path for path in paths if path.suffix.lower() == ".csv"):
-        for line, row in read_table(manifest, any_of=("file",)).items():
-            if split is None or row.get("split", "").casefold() == split.casefold():
-                to_mni = matrix_of(manifest, line, row) if row.get("to_mni") else None
-                members.append(Member(source_of(manifest.parent / row["file"]), row, to_mni))
-    found = walk.find(path for path in paths if path.suffix.lower() != ".csv")
+    for manifest in (path for path in paths if path.suffix.lower() in tables.SUFFIXES):
+        rows = read_manifest(manifest, split)
+        members += [Member(source_of(r.path), r.columns, r.to_mni, mask=r.mask) for r in rows]
+    found = walk.find(path for path in paths if path.suffix.lower() not in tables.SUFFIXES)
     return members + [Member(item) if isinstance(item, Source) else item for item in found]
 
 
@@ -93,15 +125,15 @@ def source_of(path: Path) -> Source:
     """Return the one scan at a path."""
     sources = (
         [item for item in walk.find([path]) if isinstance(item, Source)]
-        if path.is_dir() or path.suffix == ".zip"
+        if os.path.isdir(path) or containers.is_container(path)
         else []
     )
-    return sources[0] if len(sources) == 1 else Source(kind_of(path), (path,), str(path))
+    return sources[0] if len(sources) == 1 else Source.of(path)
 
 
 def directory_of(members: Sequence[Member]) -> Directory:
     """Return what finds scans by what a user calls them. One not yet read goes by its path."""
-    return Directory({m.name or m.source.label: absolute(m.source.label) for m in members})
+    return Directory((m.name or m.source.label, absolute(m.source.label)) for m in members)
 
 
 def called(members: Sequence[Member], text: str) -> Member | None:
@@ -110,9 +142,13 @@ def called(members: Sequence[Member], text: str) -> Member | None:
     return next((m for m in members if (m.name or m.source.label) in names), None)
 
 
-def examine(member: Member, *, register: bool) -> Member:
+def examine(member: Member, *, register: bool, takes_pictures: bool) -> Member:
     """Read a scan to name it, and give it an affine if it has none: true, or a stand-in."""
-    volume = checked(member.volume())
+    if isinstance(image := read(member.source, member.frame), Slice):
+        if not takes_pictures:
+            raise NotAScanError(member.source.label, "is a single slice, which has no true level")
+        return _examine_picture(member, image)
+    volume = checked(image)
     if not volume.oriented:
         raise InputError(
             member.source.label, "has no orientation in its header, so it has no planes to test"
@@ -123,10 +159,17 @@ def examine(member: Member, *, register: bool) -> Member:
 
         to_mni = independent.register(volume)
     elif to_mni is None:
-        placed = register_or_refuse(volume, shipped())
-        to_mni = placed.to_atlas @ placed.from_file
+        registered = register_or_refuse(volume, shipped())
+        to_mni = registered.to_atlas @ registered.from_file
+    lesion = Lesion()
+    if member.mask:
+        stack = volume.stack(volume.acquired_plane)
+        marked = np.argwhere(read_mask(member.mask, stack.slice(0), stack))
+        points = np.column_stack([marked[:, :0:-1], stack.grid.positions[marked[:, 0]]])
+        lesion = Lesion.at(transform((to_mni @ stack.grid.affine)[:3], points))
     return replace(
         member,
+        lesion=lesion,
         to_mni=to_mni,
         name=volume.name,
         fingerprint=volume.fingerprint,
@@ -134,19 +177,38 @@ def examine(member: Member, *, register: bool) -> Member:
     )
 
 
+def _examine_picture(member: Member, image: Slice) -> Member:
+    """Only the Model that ships can say where a picture, and so its lesion, lies."""
+    features = coordinates.posed(shipped(), coordinates.describe(shipped(), image))
+    centre, lesion = np.full(3, np.nan), Lesion()
+    if (pose := features.atlas_pose) is not None:
+        centre = pose @ [*features.points.mean(0), 1]
+    if pose is not None and member.mask:
+        points = transform(pose, np.argwhere(read_mask(member.mask, image, None))[:, ::-1])
+        lesion = Lesion.at(points, features.plane, centre[AXES[features.plane][2]])
+    about = image.origin.name or "", "", image.own_fingerprint, image.origin.identity
+    names = dict(zip(("name", "patient", "fingerprint", "identity"), about, strict=True))
+    return replace(member, picture_centre=centre, lesion=lesion, **names)  # type: ignore[arg-type]
+
+
 def named(members: list[Member], table: Metadata | None, salt: str) -> list[Member]:
     """Give each scan a name of its own, its patient, and its row of a table."""
-    by_identity: dict[str | None, str] = {
-        hashed(m.identity, salt): patient_label(m.identity, salt) for m in members if m.identity
-    }
-    known: dict[str, Known] = {}
+    people, names, patients, known = People(salt), Names(), dict[str, str](), []
     for member in members:
-        name = unused_name(as_text(member.name), known)
-        identity = member.identity and hashed(member.identity, salt)
-        stated = next(filter(None, map(member.columns.get, PATIENT_COLUMNS)), None)
-        patient = table_patient(stated, salt, by_identity) if stated else by_identity.get(identity)
-        known[name] = Known(name, patient or name, identity, absolute(member.source.label))
-    joined = table.join(list(known.values()), salt, by_identity) if table else Joined()
+        name, (key, qualifiers) = names.unused(as_text(member.name)), people.hashes(member.identity)
+        if stated := _stated_patient(member):
+            patients[name] = people.table_label(stated)
+        elif same := people.volumes(key, qualifiers):
+            patients[name] = patients[same[0]]
+        else:
+            patients[name] = (
+                people.label(member.identity, patients.values()) if member.identity else name
+            )
+        people.note(name, key, qualifiers)
+        known.append(
+            Known(name, patients[name], (key,) if key else (), (absolute(member.source.label),))
+        )
+    joined = table.join(known, people, patients) if table else Joined()
     for error in joined.errors:
         raise error
     return [
@@ -155,6 +217,14 @@ def named(members: list[Member], table: Metadata | None, salt: str) -> list[Memb
             name=name,
             patient=joined.patients.get(name, patient),
             columns=member.columns | joined.values.get(name, {}),
+            is_stated=bool(_stated_patient(member)) or name in joined.stated,
         )
-        for member, (name, patient, *_) in zip(members, known.values(), strict=True)
+        for member, (name, patient) in zip(members, patients.items(), strict=True)
     ]
+
+
+def _stated_patient(member: Member) -> str | None:
+    ids = filter(None, map(member.columns.get, PATIENT_COLUMNS))
+    return next(
+        (patient for patient in ids if patient.isdecimal() or not is_placeholder(patient)), None
+    )

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from cbir import __version__
 from cbir.archive.metadata import Metadata
 from cbir.archive.settings import Settings
 from cbir.core.errors import CbirError, InputError, UsageError
-from cbir.core.options import DEFAULT_METHOD, PLANES, Plane, check_choice, unknown_name
+from cbir.core.options import DEFAULT_METHOD, PLANES, SCOPES, Plane, check_choice, unknown_name
+from cbir.core.outputs import check_replaceable
 from cbir.core.progress import Progress, silent
 from cbir.core.workers import Workers, each
 from cbir.evaluation import cohort, localisation, retrieval, robustness
@@ -56,6 +56,8 @@ def evaluate(
     references: Sequence[str] = ("atlas",),
     truth: str | None = None,
     relevant: str = retrieval.LEVEL,
+    scope: str = "level",
+    marked: bool = False,
     metadata: PathLike | None = None,
     split: str | None = None,
     group: str | None = None,
@@ -78,7 +80,9 @@ def evaluate(
         planes: By default all three for localisation, and axial for the others.
         references: For localisation: `atlas`, or the name or path of a scan.
         truth: `manifest`, `registration`, `offset`, or a CSV of expected slices.
-        relevant: For retrieval: `level`, or a column of the manifest or of `metadata`.
+        relevant: For retrieval: `level`, `mask`, or a column of the manifest or of `metadata`.
+        scope: For retrieval: that of `search`.
+        marked: For retrieval: search with each query's own mask.
         metadata: A CSV of patients or scans.
         split: Take only the manifest's rows with this `split`.
         group: Take only those with this `group`, and the references.
@@ -92,6 +96,7 @@ def evaluate(
     from cbir.evaluation.report import write_report
 
     check_choice("experiment", experiment, SUMMARIES)
+    check_choice("scope", scope, SCOPES)
     is_localisation = experiment == "localisation"
     grid = [
         Trial(method, plane, step_mm, tolerance_mm)
@@ -113,31 +118,33 @@ def evaluate(
         [m for m in found if isinstance(m, Member)], group, limit, references
     )
 
+    check_replaceable(Path(output, f"{experiment}.html"))
     database = Path(output, "results.duckdb")
     report = Path(output, f"{experiment}.html")
     with closing(Results(database)) as results:
-        study = Experiment(Path(output), results, cluster, progress, frame)
+        running = Experiment(Path(output), results, cluster, progress, frame)
         for error in (item for item in found if isinstance(item, InputError)):
-            study.reject(error)
+            running.reject(error)
         if is_localisation or truth or (experiment == "retrieval" and relevant == retrieval.LEVEL):
-            study.choose_truth(truth, patients + others)
-        study.enrol(patients + others, table)
-        queried = [member for member in study.members if member.is_queried]
-        prepare, context = _experiment(experiment, study, references, relevant)
+            running.choose_truth(truth, patients + others)
+        takes_pictures = experiment == "retrieval" and relevant != retrieval.LEVEL
+        running.enrol(patients + others, table, takes_pictures)
+        queried = [member for member in running.members if member.is_queried]
+        prepare, context = _prepared(experiment, running, references, relevant, scope, marked)
         units = [
             unit
             for trial in grid
-            for unit in _run(experiment, study, trial, queried, prepare, context)
+            for unit in _run(experiment, running, trial, queried, prepare, context)
         ]
         columns = results.load(experiment, units)
     if not len(columns["unit"]):
         raise CbirError(
-            "there is no query to evaluate" + "".join(f": {error}" for error in study.failed[:1])
+            "there is no query to evaluate" + "".join(f": {error}" for error in running.failed[:1])
         )
     tables = SUMMARIES[experiment](columns, tolerance_mm)
     named = str(columns["truth"][0]) if "truth" in columns else "each slice's own original"
     evaluation = Evaluation(
-        experiment, named, tolerance_mm, tables, study.notes, study.failed, database, report
+        experiment, named, tolerance_mm, tables, running.notes, running.failed, database, report
     )
     write_report(evaluation, columns)
     return evaluation
@@ -181,29 +188,39 @@ def _choose(
     return patients, others
 
 
-def _experiment(
-    experiment: str, study: Experiment, references: Sequence[str], relevant: str
+def _prepared(
+    experiment: str,
+    running: Experiment,
+    references: Sequence[str],
+    relevant: str,
+    scope: str,
+    marked: bool,
 ) -> tuple[Callable[[Trial], Work], str]:
     """Return what prepares a trial's work, and a hash of what else its results depend on."""
     if experiment == "robustness":
         return robustness.Robustness, ""
     if experiment == "retrieval":
-        columns = {name for member in study.members for name in member.columns}
+        columns = {name for member in running.members for name in member.columns}
         if relevant not in (retrieval.LEVEL, *columns):
             raise unknown_name("there is no column", relevant, [retrieval.LEVEL, *columns])
         context = key(
-            relevant, study.truth, list(map(member_key, study.members)), len(study.people)
+            relevant,
+            scope,
+            marked,
+            running.truth,
+            list(map(member_key, running.members)),
+            len(running.people),
         )
-        return partial(study.retrieval, relevant=relevant), context
-    standards = [study.reference(name) for name in dict.fromkeys(references)]
-    people = [sorted(study.people[m.patient]) for m in standards if m.group != "atlas"]
-    context = key(study.truth, study.expected, list(map(member_key, standards)), people)
-    return partial(study.localisation, references=standards), context
+        return partial(running.retrieval, relevant=relevant, scope=scope, marked=marked), context
+    standards = [running.reference(name) for name in dict.fromkeys(references)]
+    people = [sorted(running.people[m.patient]) for m in standards if m.group != "atlas"]
+    context = key(running.truth, running.expected, list(map(member_key, standards)), people)
+    return partial(running.localisation, references=standards), context
 
 
 def _run(
     experiment: str,
-    study: Experiment,
+    running: Experiment,
     trial: Trial,
     members: list[Member],
     prepare: Callable[[Trial], Work],
@@ -212,7 +229,6 @@ def _run(
     """Do the units of a trial that are not done yet, and return the keys of them all."""
     tolerance_mm = trial.tolerance_mm if experiment == "retrieval" else None
     setting = (
-        __version__,
         experiment,
         method_key(trial.method),
         trial.plane,
@@ -220,14 +236,16 @@ def _run(
         tolerance_mm,
     )
     units = {key(*setting, context, member_key(member)): member for member in members}
-    if to_do := {unit: member for unit, member in units.items() if unit not in study.results.done}:
+    if to_do := {
+        unit: member for unit, member in units.items() if unit not in running.results.done
+    }:
         label = " ".join([trial.method.name, trial.method.preprocess, trial.plane])
-        done = study.progress(
-            each(prepare(trial), to_do.values(), study.cluster), len(to_do), label
+        done = running.progress(
+            each(prepare(trial), to_do.values(), running.cluster), len(to_do), label
         )
         for records, unit in zip(done, to_do, strict=True):
             if isinstance(records, InputError):
-                study.failed.append(records)
+                running.failed.append(records)
             else:
-                study.results.save(experiment, unit, records)
+                running.results.save(experiment, unit, records)
     return list(units)

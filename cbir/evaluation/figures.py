@@ -5,16 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
-from cbir.api.plots import STYLE
 from cbir.core.arrays import Array
+from cbir.core.figures import STYLE, Axes, Figure, Line2D, rc_context
 from cbir.evaluation.localisation import BASELINE
 from cbir.evaluation.metrics import RECALLS
 from cbir.evaluation.results import Columns, groups
+from cbir.evaluation.retrieval import CHANCE
 
 BAND_MM, MAX_ERROR_MM, PANELS_PER_ROW = 12, 30, 3
 
@@ -98,12 +95,14 @@ def _panel(
     axes.grid(alpha=0.25)
     lines: dict[str, Line2D] = {}
     for setting, part in groups(columns, "method", "preprocess"):
-        is_baseline = setting["method"] == BASELINE
+        is_baseline = setting["method"] in (BASELINE, CHANCE)
         label = (
-            "height (baseline)" if is_baseline else " ".join(setting.values()).removesuffix(" none")
+            f"{setting['method']} (baseline)"
+            if is_baseline
+            else " ".join(setting.values()).removesuffix(" none")
         )
         if label not in lines and (curve := curve_of(part)):
-            dashes = ("-", "--", "-.")[sum(name != "height (baseline)" for name in lines) // 10 % 3]
+            dashes = ("-", "--", "-.")[sum("(baseline)" not in name for name in lines) // 10 % 3]
             (lines[label],) = axes.plot(
                 *curve, ":" if is_baseline else dashes, color="0.4" if is_baseline else None
             )
@@ -116,7 +115,7 @@ def _accuracy(part: Columns) -> Curve:
 
 
 def _by_level(part: Columns, values: Array) -> Curve:
-    bands, band = np.unique(np.rint(part["level_mm"] / BAND_MM), return_inverse=True)
+    bands, band = np.unique(np.rint(np.nan_to_num(part["level_mm"]) / BAND_MM), return_inverse=True)
     return bands * BAND_MM, np.bincount(band, values) / np.bincount(band)
 
 

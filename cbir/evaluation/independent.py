@@ -7,15 +7,13 @@ import numpy as np
 import SimpleITK as sitk  # noqa: N813
 from scipy.spatial.transform import Rotation
 
+from cbir.atlas.atlas import ICBM152
 from cbir.core.arrays import Floats
-from cbir.core.brain import MIDDLE_MM
+from cbir.core.brain import HEAD_SCALE, MIDDLE_MM
 from cbir.core.errors import InputError
 from cbir.core.geometry import transform, voxel_size_mm
 from cbir.core.images import Volume
-from cbir.data import ATLAS
 from cbir.io import itk
-from cbir.io.readers import read_volume
-from cbir.model.cells import HEAD_SCALE
 
 SAMPLES, MAX_STEPS, BRAIN_MM3 = 25_000, 100, 2e6
 LEVER_MM = 40.0  # from the centre, where a change of the linear part equals one of the shift
@@ -53,7 +51,7 @@ def register(volume: Volume) -> Floats:
 @cache
 def _atlas(voxel_mm: float) -> tuple[Any, Any]:
     """Return the atlas as an ITK image, and the mask of its brain and a rim around that."""
-    image = _coarse(read_volume(ATLAS), voxel_mm)
+    image = _coarse(ICBM152.image, voxel_mm)
     return image, sitk.BinaryDilate(image > 0, [int(voxel_mm < 5)] * 3)
 
 

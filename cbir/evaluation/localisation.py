@@ -15,7 +15,7 @@ from cbir.core.images import Grid, Stack
 from cbir.core.options import Hemisphere
 from cbir.evaluation.cohort import Member
 from cbir.evaluation.metrics import decisions, with_interval
-from cbir.evaluation.results import Columns, Record, groups
+from cbir.evaluation.results import Columns, Record, groups, once
 from cbir.evaluation.trial import Trial
 from cbir.io.names import Directory
 from cbir.io.tables import read_table
@@ -197,7 +197,7 @@ def read_expected(path: Path, scans: Directory) -> Expected:
 
 def summarise(columns: Columns, tolerance_mm: float) -> dict[str, list[Record]]:
     """Return the tables: over all queries, by group of scans, and of `confident`."""
-    columns = _baseline_once(columns)
+    columns = once(columns, BASELINE, *SETTING[2:], "scan", "slice")
     tables: dict[str, list[Record]] = {
         "localisation": [s | _figures(c, tolerance_mm) for s, c in groups(columns, *SETTING)]
     }
@@ -211,16 +211,6 @@ def summarise(columns: Columns, tolerance_mm: float) -> dict[str, list[Record]]:
         if setting["method"] != BASELINE
     ]
     return tables
-
-
-def _baseline_once(columns: Columns) -> Columns:
-    """Every method's unit also holds the baseline's answers: keep one copy of each, last."""
-    is_baseline = columns["method"] == BASELINE
-    keys = zip(*(columns[key][is_baseline] for key in (*SETTING[2:], "scan", "slice")), strict=True)
-    once = sorted(dict(zip(keys, np.flatnonzero(is_baseline), strict=True)).values())
-    rows = np.concatenate([np.flatnonzero(~is_baseline), np.array(once, int)])
-    columns = columns | {"preprocess": np.where(is_baseline, "none", columns["preprocess"])}
-    return {name: column[rows] for name, column in columns.items()}
 
 
 def _figures(part: Columns, tolerance_mm: float) -> dict[str, Any]:

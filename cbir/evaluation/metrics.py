@@ -76,6 +76,14 @@ def decisions(said: Bools, true: Bools) -> dict[str, float | None]:
     }
 
 
+def paired_test(differences: Array, patients: Sequence[str]) -> float:
+    """Return the two-sided p that two methods do equally well, by swapping them within patients."""
+    totals = np.bincount(np.unique(patients, return_inverse=True)[1], differences)
+    swaps = np.random.default_rng(0).choice([-1, 1], (RESAMPLES, len(totals)))
+    as_large = np.count_nonzero(np.abs(swaps @ totals) >= abs(totals.sum()) - 1e-12)
+    return float((as_large + 1) / (RESAMPLES + 1))
+
+
 def with_interval(
     name: str, values: Array, patients: Sequence[str] | Array
 ) -> dict[str, float | None]:

@@ -13,6 +13,7 @@ HEADINGS = {
     "r": "R",
     "nr": "NR",
     "map": "mAP",
+    "map_gain": "gain in mAP",
     "p_at_20": "P@20",
     "p_at_50": "P@50",
     "p_at_nr": "P@NR",
@@ -23,6 +24,7 @@ HEADINGS = {
 FINE = (
     "r",
     "map",
+    "map_gain",
     "p_at_20",
     "p_at_50",
     "p_at_nr",
@@ -53,7 +55,7 @@ def readable(rows: list[Record], tolerance_mm: float) -> list[dict[str, str]]:
 
 def _cell(row: Record, name: str) -> str:
     value = row[name]
-    digits = 2 if name in FINE else 0 if name in WHOLE else 1
+    digits = 3 if name == "p" else 2 if name in FINE else 0 if name in WHOLE else 1
     if not isinstance(value, float):
         return "-" if value is None else str(value)
     low = row.get(f"{name}_low")

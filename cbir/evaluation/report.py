@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import jinja2
 
 from cbir import __version__
-from cbir.core.errors import saving
+from cbir.core.outputs import replacing
 from cbir.evaluation import figures
 from cbir.evaluation.presentation import readable
 from cbir.evaluation.results import Columns
@@ -31,5 +31,5 @@ def write_report(evaluation: "Evaluation", columns: Columns) -> None:
         },
         figures={title: base64.b64encode(svg).decode() for title, svg in drawn},
     )
-    with saving(evaluation.report):
-        evaluation.report.write_text(page, "utf-8", "backslashreplace")
+    with replacing(evaluation.report) as draft:
+        draft.write_text(page, "utf-8", "backslashreplace")

@@ -9,8 +9,8 @@ import duckdb
 import numpy as np
 
 from cbir.core.arrays import Array, Floats
-from cbir.core.errors import saving
-from cbir_indexes.catalogue import insert
+from cbir.core.errors import CbirError, saving
+from cbir_indexes.catalogue import OFFLINE, insert
 
 _QUERY = """unit TEXT, method TEXT, preprocess TEXT, plane TEXT, scan TEXT, patient TEXT,
     scan_group TEXT, slice INTEGER, level_mm DOUBLE"""
@@ -38,9 +38,14 @@ class Results:
     def __init__(self, path: Path) -> None:
         self._path = path
         with saving(path, duckdb.Error):
-            self._database = duckdb.connect(path).execute(SCHEMA)
+            self._database = duckdb.connect(path.absolute(), config=OFFLINE)
+            tables = {name for (name,) in self._database.sql("SHOW TABLES").fetchall()}
+            if tables and "done" not in tables:
+                self.close()
+                raise CbirError(f"{path}: was not written by cbir: name another --output")
+            self._database.execute(SCHEMA)
         if not self._database.sql("FROM salt").fetchall():
-            insert(self._database, "salt", [(secrets.token_hex(16),)])
+            insert(self._database, "salt", {"salt": [secrets.token_hex(16)]})
         self.salt: str = self._database.sql("FROM salt").fetchall()[0][0]
         self.done = {unit for (unit,) in self._database.sql("FROM done").fetchall()}
         rows = self._database.sql("FROM registrations").fetchall()
@@ -55,16 +60,21 @@ class Results:
     def save_registration(self, stamp: str, to_mni: Floats) -> None:
         """Keep an affine that was slow to find."""
         with saving(self._path, duckdb.Error):
-            insert(self._database, "registrations", [(stamp, to_mni.ravel().tolist())])
+            insert(
+                self._database,
+                "registrations",
+                {"stamp": [stamp], "to_mni": [to_mni.ravel().tolist()]},
+            )
 
     def save(self, table: str, unit: str, records: Sequence[Record]) -> None:
         """Keep a unit's records."""
         names = self._database.table(table).columns[1:]
-        rows = [(unit, *(record[name] for name in names)) for record in records]
+        columns = {name: [record[name] for record in records] for name in names}
         with saving(self._path, duckdb.Error):
             self._database.begin()
-            insert(self._database, table, rows)
-            insert(self._database, "done", [(unit,)])
+            if records:
+                insert(self._database, table, columns | {"unit": [unit] * len(records)})
+            insert(self._database, "done", {"unit": [unit]})
             self._database.commit()
 
     def load(self, table: str, units: list[str]) -> Columns:
@@ -77,6 +87,16 @@ class Results:
             else np.asarray(values)
             for name, values in columns.items()
         }
+
+
+def once(columns: Columns, baseline: str, *query: str) -> Columns:
+    """Every method's unit also holds a baseline's answers: keep one copy of each, last."""
+    is_baseline = columns["method"] == baseline
+    keys = zip(*(columns[key][is_baseline] for key in query), strict=True)
+    kept = sorted(dict(zip(keys, np.flatnonzero(is_baseline), strict=True)).values())
+    rows = np.concatenate([np.flatnonzero(~is_baseline), np.array(kept, int)])
+    columns = columns | {"preprocess": np.where(is_baseline, "none", columns["preprocess"])}
+    return {name: column[rows] for name, column in columns.items()}
 
 
 def groups(columns: Columns, *keys: str) -> list[tuple[dict[str, Any], Columns]]:

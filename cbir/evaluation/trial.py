@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from cbir.archive.ingest import Ingest
+from cbir.archive.settings import model_of
 from cbir.core.arrays import Floats
 from cbir.core.geometry import AXES
 from cbir.core.images import Volume
 from cbir.core.options import Plane
 from cbir.evaluation.cohort import Member
-from cbir.matching.method import Method
+from cbir.matching.method import Method, traits
 from cbir.matching.reference import Reference
 
 
@@ -24,9 +25,11 @@ class Trial:
 
     def describe(self, volume: Volume, to_atlas: Floats | None = None) -> Reference:
         """Describe a volume just as an index would, and keep it in memory."""
-        prepared = Ingest(self.method, (self.plane,), to_atlas=to_atlas)(volume)
+        prepared = Ingest(model_of(self.method), self.method, (self.plane,), to_atlas=to_atlas)(
+            volume
+        )
         (stack,) = prepared.stacks
-        return Reference(stack.grid, prepared.to_atlas, stack.entry.vectors, stack.entry.ids)
+        return stack.reference(traits(self.method).vectors, prepared.to_atlas)
 
     def record(self, member: Member, number: int, centre: Floats) -> dict[str, Any]:
         """Return the columns that say which query a result is of."""

@@ -5,13 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pydicom
+from pydicom.pixels.utils import pixel_array
 
 from cbir.core.arrays import Array, Floats
 from cbir.core.errors import InputError, reading
+from cbir.core.identity import Identity
 from cbir.core.images import Origin, Slice, Volume
 from cbir.io import dicom_headers, pictures
 from cbir.io.dicom_headers import DicomFrame
-from cbir.io.voxels import check_field, check_shape, choose_frame, to_scan
+from cbir.io.isolated import isolated
+from cbir.io.limits import check_field, check_inflation, check_shape
+from cbir.io.voxels import choose_frame, to_scan
 
 SAME_POSITION_MM = 0.02
 EVEN_TOLERANCE = 0.02  # of the spacing
@@ -22,28 +27,22 @@ class _Picture:
     frame: DicomFrame
     values: Array
     file: Path
-    identity: str | None
+    identity: Identity | None
 
 
 def read(
-    paths: Sequence[Path],
-    label: str,
-    archive: Path | None,
-    like: DicomFrame | None,
-    frame: int | None,
+    paths: Sequence[Path], origin: Origin, like: DicomFrame | None, frame: int | None
 ) -> Volume | Slice:
     """Read those frames of `paths` that go with the frame `like`, by default the first."""
+    label = origin.label
     try:
-        with reading(label), dicom_headers.opener(archive) as open_file:
-            found = [p for path in paths for p in _pictures(path, open_file, len(paths))]
+        found = [picture for path in paths for picture in _pictures(path, len(paths))]
     except InputError as error:
         rest = f" (its series of {len(paths)} files is left out)" if len(paths) > 1 else ""
         raise InputError(error.source, error.cause + rest) from error
     like = like or found[0].frame
-    found = [
-        p for p in found if p.frame.key == like.key and dicom_headers.are_parallel(p.frame, like)
-    ]
-    origin = Origin(label, found[0].identity)
+    found = [picture for picture in found if picture.frame.goes_with(like)]
+    origin = Origin(label, found[0].identity, name=origin.name if len(found) == 1 else None)
     if like.pose is None:
         image = replace(pictures.from_array(found[0].values, origin), pixel_mm=like.pixel_mm)
         for field_mm in () if image.pixel_mm is None else image.pixel_mm * image.size:
@@ -52,7 +51,10 @@ def read(
 
     across = np.cross(*like.pose[:, :2].T)
     across /= np.linalg.norm(across)
-    found = _one_per_position(found, across, label, frame)
+    found, left_out = _one_per_position(found, across, label, frame)
+    if left_out:
+        note = f"{left_out} slices that repeat a position with other pixels were left out"
+        origin = replace(origin, notes=(note,))
     corners = np.array([_corner(picture) for picture in found])
     heights = (corners - corners[0]) @ across
     step, positions = across, None
@@ -74,20 +76,27 @@ def read(
     return to_scan(values, affine, origin, positions=positions, geometry_from="dicom")
 
 
-def _pictures(path: Path, open_file: dicom_headers.Opener, files: int) -> Iterator[_Picture]:
-    with reading(path), open_file(path) as file:
-        header = dicom_headers.parse(file, pixels=True)
+def _pictures(path: Path, files: int) -> Iterator[_Picture]:
+    with reading(path):
+        header = dicom_headers.parse(path, pixels=True)
         if header is None:
-            raise InputError(path, "is not DICOM, NIfTI, MGZ, NRRD or a picture")
+            raise InputError(path, "is not DICOM, nor named as another format that cbir reads")
         if "PixelData" not in header:
             raise InputError(path, "has no picture: it is a report, or it is truncated")
         count = int(header.get("NumberOfFrames") or 1)
         check_shape(path, (header.Columns, header.Rows, count if count > 1 else files))
-        decoded = header.pixel_array.reshape(count, header.Rows, header.Columns, -1)
+        frames = dicom_headers.frames(path, header)
+        bits = count * header.Rows * header.Columns * header.SamplesPerPixel * header.BitsAllocated
+        check_inflation(path, bits // 8, len(header.PixelData))
+        is_compressed = header.file_meta.TransferSyntaxUID.is_compressed
+        plain = pydicom.Dataset(header)  # without the file that it was read from
+        plain.file_meta = header.file_meta
+        decoded = isolated(path, pixel_array, plain) if is_compressed else header.pixel_array
+        decoded = decoded.reshape(count, header.Rows, header.Columns, -1)
         decoded = decoded.mean(3) if decoded.shape[3] > 1 else decoded[..., 0]
         sign = -1 if header.get("PhotometricInterpretation") == "MONOCHROME1" else 1
         who = dicom_headers.identity(header)
-        for frame, values in zip(dicom_headers.frames(header), decoded, strict=False):
+        for frame, values in zip(frames, decoded, strict=True):
             if (frame.slope, frame.intercept, sign) != (1, 0, 1):
                 values = values * np.float32(sign * frame.slope) + np.float32(
                     sign * frame.intercept
@@ -101,14 +110,16 @@ def _corner(picture: _Picture) -> Floats:
 
 def _one_per_position(
     found: list[_Picture], across: Floats, label: str, frame: int | None
-) -> list[_Picture]:
-    """Sort by position. A few repeats are duplicates; repeats all through are a 4-D series."""
+) -> tuple[list[_Picture], int]:
+    """Sort by position, and count the repeats left out. Repeats all through are a 4-D series."""
     groups: list[list[_Picture]] = []
     for picture in sorted(found, key=lambda picture: _corner(picture) @ across):
         if not groups or (_corner(picture) - _corner(groups[-1][0])) @ across > SAME_POSITION_MM:
             groups.append([picture])
         elif not any(np.array_equal(picture.values, seen.values) for seen in groups[-1]):
             groups[-1].append(picture)
-    chosen = choose_frame(label, int(np.median([len(group) for group in groups])), frame)
-    in_time = [sorted(group, key=lambda picture: picture.frame.instance) for group in groups]
-    return [group[chosen] for group in in_time if chosen < len(group)]
+    count = int(np.percentile([len(group) for group in groups], 10))
+    chosen = choose_frame(label, count, frame)
+    in_time = [sorted(group, key=lambda picture: picture.frame.order) for group in groups]
+    left_out = sum(len(group[count:]) for group in groups)
+    return [group[chosen] for group in in_time if chosen < len(group)], left_out

@@ -1,4 +1,4 @@
-"""NIfTI, Analyze and MGZ, through nibabel."""
+"""NIfTI, Analyze, MGZ, MINC, PAR/REC and AFNI, through nibabel."""
 
 import math
 from pathlib import Path
@@ -9,24 +9,48 @@ import numpy as np
 
 from cbir.core.arrays import Array, Floats
 from cbir.core.images import Origin, Slice, Volume
-from cbir.io.voxels import check_shape, choose_frame, to_scan
+from cbir.io.isolated import isolated
+from cbir.io.limits import check_inflation, check_shape
+from cbir.io.source import parts_of
+from cbir.io.voxels import choose_frame, to_scan
 
 MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIfTI's codes for metres and microns
 
 
-def load(path: Path) -> Any:
+def read_file(path: Path, origin: Origin, frame: int | None) -> Volume | Slice:
+    """Read a file. MINC 2 is decoded by the HDF5 library, which is native."""
+    if ".mnc" in path.name.lower():
+        return isolated(origin.label, _read_file, path.absolute(), origin, frame)
+    return _read_file(path, origin, frame)
+
+
+def _read_file(path: Path, origin: Origin, frame: int | None) -> Volume | Slice:
+    return read(load(path, origin.label), origin, frame)
+
+
+def load(path: Path, label: str) -> Any:
     """Open a file, reading only its header."""
-    return nib.load(path, mmap=False)
+    image: Any = nib.load(path, mmap=False)
+    check_shape(label, image.shape[:3])
+    size = math.prod(map(int, image.shape[:3])) * image.get_data_dtype().itemsize
+    check_inflation(label, size, sum(part.stat().st_size for part in parts_of(path)))
+    return image
 
 
 def read(image: Any, origin: Origin, frame: int | None) -> Volume | Slice:
     """Read a nibabel image."""
     values, affine = arrays(image, origin.label, frame)
     source, side_known = geometry(image)
-    oriented = source != "none"
-    return to_scan(
-        values, affine, origin, oriented=oriented, side_known=side_known, geometry_from=source
-    )
+    known = {"oriented": source != "none", "side_known": side_known, "geometry_from": source}
+    if source == "sform" and image.header["sform_code"] != 1 and image.header["qform_code"] > 0:
+        known["itk_affine"] = _in_mm(image, image.header.get_qform())
+    return to_scan(values, affine, origin, **known)
+
+
+def _in_mm(image: Any, affine: Floats) -> Floats:
+    is_nifti = isinstance(image.header, nib.Nifti1Header)
+    unit_mm = MM_PER_UNIT.get(int(image.header["xyzt_units"]) % 8, 1) if is_nifti else 1
+    return np.diag([unit_mm] * 3 + [1.0]) @ affine
 
 
 def arrays(image: Any, label: str, frame: int | None = None) -> tuple[Array, Floats]:
@@ -35,11 +59,7 @@ def arrays(image: Any, label: str, frame: int | None = None) -> tuple[Array, Flo
     check_shape(label, shape)
     index = np.unravel_index(choose_frame(label, math.prod(rest), frame), rest) if rest else ()
     values = np.asarray(image.dataobj[(..., *map(int, index))])
-    affine = np.array(
-        image.header.get_best_affine() if image.affine is None else image.affine, float
-    )
-    if isinstance(image.header, nib.Nifti1Header):
-        affine[:3] *= MM_PER_UNIT.get(int(image.header["xyzt_units"]) % 8, 1)
+    affine = _in_mm(image, image.header.get_best_affine() if image.affine is None else image.affine)
     return values.reshape(*shape, *[1] * (3 - len(shape))), affine
 
 

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 import cv2
 import numpy as np
@@ -11,8 +12,10 @@ from PIL import Image, UnidentifiedImageError
 from cbir.core.arrays import Array
 from cbir.core.errors import InputError, reading
 from cbir.core.images import Origin, Slice, Volume
+from cbir.io import containers
 from cbir.io.intensity import to_grey
-from cbir.io.voxels import MAX_PICTURE_SIDE, bare, check_shape
+from cbir.io.limits import MAX_PICTURE_SIDE, check_inflation, check_shape
+from cbir.io.voxels import bare
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP")
 PAPER_GREY, FRAME_GREY, PAPER_TOLERANCE = 96, 16, 12
@@ -21,7 +24,7 @@ FRAME_INSETS, FRAME_EVENNESS = (0, 4), 2  # in pixels, and in grey levels
 
 def size(path: Path) -> tuple[int, int]:
     """Return the (columns, rows) that a file's header gives."""
-    with reading(path), _open(path, path) as image:
+    with reading(path), containers.open_file(path) as file, _open(path, file) as image:
         return image.size
 
 
@@ -29,7 +32,7 @@ def read(paths: Sequence[Path], origin: Origin) -> Volume | Slice:
     """Read one picture as a slice, or several pictures or pages as a volume."""
     if len(paths) > 1:
         check_shape(origin.label, (*size(paths[0]), len(paths)))
-    pages = [page for path in paths for page in _decode(path)]
+    pages = [page for path in paths for page in decode(path)]
     if len(pages) == 1:
         return from_array(pages[0], origin)
     return bare(np.stack([_without_paper(to_grey(p), p) for p in pages]).T, origin)
@@ -43,7 +46,7 @@ def from_array(values: Array, origin: Origin) -> Slice:
     return Slice(grey if cleaned is values else to_grey(cleaned), origin)
 
 
-def _open(label: Path, file: Path | io.BytesIO) -> Image.Image:
+def _open(label: Path, file: IO[bytes]) -> Image.Image:
     try:
         return Image.open(file, formats=FORMATS)
     except UnidentifiedImageError as error:
@@ -52,12 +55,14 @@ def _open(label: Path, file: Path | io.BytesIO) -> Image.Image:
         raise InputError(label, f"is past the limit of {MAX_PICTURE_SIDE} pixels a side") from error
 
 
-def _decode(path: Path) -> list[Array]:
-    with reading(path):
-        content = path.read_bytes()
+def decode(path: Path) -> list[Array]:
+    """Return the values of each page of a file, as they are."""
+    with reading(path), containers.open_file(path) as file:
+        content = file.read()
         with _open(path, io.BytesIO(content)) as image:
             count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
             check_shape(path, (*image.size, count))
+            check_inflation(path, 4 * image.width * image.height * count, len(content))
             # Only these flags keep alpha, and only the others apply the EXIF turn.
             alpha = image.has_transparency_data and "exif" not in image.info
             flags = cv2.IMREAD_UNCHANGED if alpha else cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR

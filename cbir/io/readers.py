@@ -1,6 +1,7 @@
 """One way in for everything that the API accepts as a scan."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +12,10 @@ import numpy as np
 from cbir.core.arrays import Array
 from cbir.core.errors import InputError, NotAScanError, UsageError, reading
 from cbir.core.images import Origin, Slice, Volume
-from cbir.io import bids, pictures
-from cbir.io.source import Source, kind_of, without_extensions
-from cbir.io.voxels import bare, check_shape
+from cbir.io import bids, containers, pictures
+from cbir.io.limits import check_shape
+from cbir.io.source import Source, without_extensions
+from cbir.io.voxels import bare
 
 if TYPE_CHECKING:
     from nibabel.filebasedimages import FileBasedImage
@@ -23,12 +25,12 @@ Scan: TypeAlias = Union[PathLike, "FileBasedImage", Array, Slice, Volume, Source
 
 
 def each_scan(scans: PathLike | Iterable[Scan]) -> Iterator[Scan | InputError]:
-    """Open up folders and zip files. A file that is named on its own is a scan of its own."""
+    """Open up folders and containers. A file that is named on its own is a scan of its own."""
     for scan in [scans] if isinstance(scans, str | os.PathLike) else scans:
         if not isinstance(scan, str | os.PathLike):
             yield scan
-        elif not (path := Path(scan)).is_dir() and path.suffix.lower() != ".zip":
-            yield Source(kind_of(path), (path,), os.fspath(scan))
+        elif not os.path.isdir(scan) and not containers.is_container(Path(scan)):
+            yield Source.of(scan)
         else:
             yield from _scans_in(os.fspath(scan))
 
@@ -41,14 +43,16 @@ def _scans_in(given: str) -> list[Source | InputError]:
     wanted = [item for item in found if not isinstance(item, NotAScanError)]
     if not wanted:
         return [InputError(given, f"holds no scan ({found[0]})" if found else "is empty")]
-    labels = [item.label if isinstance(item, Source) else "" for item in wanted]
+    totals, seen = (
+        Counter(item.label for item in wanted if isinstance(item, Source)),
+        Counter[str](),
+    )
     for number, item in enumerate(wanted):
         if isinstance(item, Source) and len(wanted) == 1:
             wanted[number] = replace(item, label=given)
-        elif isinstance(item, Source) and labels.count(item.label) > 1:
-            wanted[number] = replace(
-                item, label=f"{item.label}#{labels[: number + 1].count(item.label)}"
-            )
+        elif isinstance(item, Source) and totals[item.label] > 1:
+            seen[item.label] += 1
+            wanted[number] = replace(item, label=f"{item.label}#{seen[item.label]}")
     return wanted
 
 

@@ -1,7 +1,5 @@
 """What every reader does with an array once it has one: check it, and make a scan of it."""
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,30 +8,8 @@ from cbir.core.arrays import Array, Floats
 from cbir.core.errors import InputError, NotAScanError
 from cbir.core.geometry import plane_of, voxel_size_mm
 from cbir.core.images import Origin, Slice, Volume
-from cbir.io.intensity import is_label_map, to_grey
-
-MAX_VOXELS = 1 << 29  # a 0.35 mm head has a third as many
-MAX_VOLUME_SIDE = 4095
-MAX_PICTURE_SIDE = 8192
-FIELD_MM = (8, 2000)
-
-
-def check_shape(label: object, shape: Sequence[int]) -> None:
-    """Refuse an absurd size before anything is allocated for it."""
-    side = MAX_PICTURE_SIDE if sum(length > 1 for length in shape) < 3 else MAX_VOLUME_SIDE
-    size = " x ".join(map(str, shape))
-    if math.prod(map(int, shape)) > MAX_VOXELS or max(shape, default=0) > side:
-        raise InputError(
-            label, f"is {size}, past the limit of {side} a side and {MAX_VOXELS:,} in all"
-        )
-    if sum(length > 1 for length in shape) < 2 or min(shape) < 1:
-        raise InputError(label, f"is {size or 'empty'}, too small to be a picture")
-
-
-def check_field(label: object, field_mm: float) -> None:
-    """Refuse a width that no head has."""
-    if not FIELD_MM[0] <= field_mm <= FIELD_MM[1]:
-        raise InputError(label, f"is {field_mm:g} mm across by its header: not a head")
+from cbir.io.intensity import is_label_map, to_grey, unwrapped
+from cbir.io.limits import check_field
 
 
 def choose_frame(label: object, count: int, frame: int | None) -> int:
@@ -55,6 +31,9 @@ def to_scan(values: Array, affine: Floats, origin: Origin, **known: Any) -> Volu
     values = np.abs(values) if np.iscomplexobj(values) else values
     if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-12:
         raise InputError(origin.label, "has a header whose geometry cannot be inverted")
+    values = unwrapped(values)
+    if _is_a_default(affine) and known.get("geometry_from") != "dicom":
+        known["side_known"] = False
     volume = Volume(to_grey(values), values, affine, origin, **known)
     size_mm = voxel_size_mm(affine)
     spread = np.array(values.shape) > 1
@@ -71,6 +50,12 @@ def to_scan(values: Array, affine: Floats, origin: Origin, **known: Any) -> Volu
         plane=None if axes is None else plane_of(axes),
         side_known=volume.side_known,
     )
+
+
+def _is_a_default(affine: Floats) -> bool:
+    """Tell whether an affine is what nibabel or ITK writes for an array that came with none."""
+    signs = np.sign(affine[:3])
+    return any((signs == np.eye(3, 4) * [flip, flip, 1, 0]).all() for flip in (1, -1))
 
 
 def bare(values: Array, origin: Origin) -> Volume | Slice:

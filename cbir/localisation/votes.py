@@ -5,19 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from cbir.core.arrays import Floats, Grey, Ints
-from cbir.core.brain import brain_centre
+from cbir.core.brain import BrainMask
 from cbir.core.geometry import mirrored, through, transform
 from cbir.core.options import Hemisphere
-from cbir.matching.method import Features, Votes
+from cbir.localisation.belief import Belief
+from cbir.localisation.likeness import likeness
+from cbir.matching.method import CONFIDENT_WITHIN_MM, Features, Votes
 from cbir.matching.pose import Fit, fit_affine
 from cbir.matching.ratio import two_nearest
 from cbir.matching.reference import Reference
 from cbir.matching.series import level_votes, series
 from cbir.model import cells
-from cbir.model.confidence import CONFIDENT_ABOVE
 from cbir_indexes.lists import InvertedLists
 
-CUBE_MM = 12  # a descriptor is compared with those that state a place in the same cube
+CUBE_MM = 12  # a descriptor is compared with those that state coordinates in the same cube
 SAME_HEAD_DISTANCE = 12.0  # between descriptors, in their own units
 OTHER_SIDE_MARGIN = 0.15
 MIN_MATCHED_SHARE = 0.25
@@ -61,8 +62,10 @@ def match(query: Features, reference: Reference, side: int, pose: Floats | None 
     return Matches(rows, transform(from_atlas, ours) + sameness * errors, sameness[:, 0])
 
 
-def vote(query: Features, reference: Reference, hemisphere: Hemisphere | None) -> Votes:
-    """Return the tilt-corrected votes of a query, and its pose in the reference."""
+def vote(
+    query: Features, reference: Reference, hemisphere: Hemisphere | None, brain: BrainMask
+) -> Votes:
+    """Fit a pose to a query's matches, and let the slices around it confirm, move or doubt it."""
     if query.placement is None or reference.to_atlas is None:
         return no_votes(reference)
     side, matches = _match_either_side(query, reference, hemisphere)
@@ -73,23 +76,42 @@ def vote(query: Features, reference: Reference, hemisphere: Hemisphere | None) -
     weights = query.placement.weights[matches.rows]
     stiffness = 10 / float(np.sum(prior**2))  # (2 mm)^2, in pixels
     fit = fit_affine(query.points[matches.rows], matches.targets, weights, prior, stiffness)
-    centre = brain_centre(through(reference.to_atlas, fit.matrix), query.image.size)
+    centre = brain.centre(through(reference.to_atlas, fit.matrix), query.image.size)
     centre = np.append(query.points.mean(0), 1) if centre is None else centre
-    return votes_at(fit.matrix, centre, fit, reference, query.placement.chance > CONFIDENT_ABOVE)
+    belief = Belief.of(query.placement.error_mm, *likeness(query, fit.matrix, reference))
+    pose, grid = fit.matrix.copy(), reference.grid
+    chances = belief.at(reference.heights_mm - _height_mm(pose, centre, reference))
+    pose[:, 2] += grid.affine[:3, 2] * belief.offset_mm / grid.spacing_mm
+    return _answer(len(query.points) * chances, pose, centre, belief.error_mm, reference)
 
 
-def votes_at(pose: Floats, centre: Floats, fit: Fit, reference: Reference, sure: bool) -> Votes:
-    """Let each match of a fit vote for the level that it implies at the `centre` of a slice."""
-    to_height = reference.grid.inverse[2] * reference.grid.spacing_mm
-    height_mm = to_height @ np.append(pose @ centre, 1)
-    heights_mm = reference.heights_mm
-    gap_mm = np.abs(heights_mm - height_mm).min()
-    if gap_mm > reference.grid.spacing_mm + 3:
-        return no_votes(reference)
+def votes_at(
+    pose: Floats, centre: Floats, fit: Fit, error_mm: float, reference: Reference
+) -> Votes:
+    """Let each match of a whole stack vote for the level that it implies for one of its slices."""
+    misses_mm = fit.residuals @ reference.grid.inverse[2, :3] * reference.grid.spacing_mm
     weights = fit.weights * (len(fit.weights) / fit.weights.sum())
-    votes = level_votes(height_mm + fit.residuals @ to_height[:3], weights, heights_mm)
-    is_covered = gap_mm <= max(reference.grid.spacing_mm, 3)
-    return Votes(series(votes, heights_mm), bool(sure and is_covered), pose, centre)
+    implied_mm = _height_mm(pose, centre, reference) + misses_mm
+    votes = level_votes(implied_mm, weights, reference.heights_mm)
+    return _answer(votes, pose, centre, error_mm, reference)
+
+
+def _height_mm(pose: Floats, centre: Floats, reference: Reference) -> float:
+    return float(
+        reference.grid.inverse[2] @ np.append(pose @ centre, 1) * reference.grid.spacing_mm
+    )
+
+
+def _answer(
+    votes: Floats, pose: Floats, centre: Floats, error_mm: float, reference: Reference
+) -> Votes:
+    """The error covers the best slice as well as the level, so it allows for their spacing."""
+    grid, height_mm = reference.grid, _height_mm(pose, centre, reference)
+    if np.abs(reference.heights_mm - height_mm).min() > grid.spacing_mm + 3:
+        return no_votes(reference)
+    error_mm = float(np.hypot(error_mm, grid.spacing_mm / 2))
+    is_sure = error_mm <= CONFIDENT_WITHIN_MM and grid.reaches(height_mm / grid.spacing_mm)
+    return Votes(series(votes, reference.heights_mm), bool(is_sure), pose, centre, error_mm)
 
 
 def no_votes(reference: Reference) -> Votes:
@@ -129,8 +151,8 @@ def _lists(reference: Reference) -> InvertedLists:
     return found
 
 
-def very_slice(descriptors: Grey, reference: Reference, near: int) -> tuple[int, float] | None:
-    """Return the slice that a query is a copy of, if it is one, and the share that says so.
+def very_slice(descriptors: Grey, reference: Reference, near: int) -> int | None:
+    """Return the slice that a query is a copy of, if it is one.
 
     Poses place a slice to a millimetre or two. Its own descriptors place it exactly.
     """
@@ -139,9 +161,9 @@ def very_slice(descriptors: Grey, reference: Reference, near: int) -> tuple[int,
         [max(near - reach, 0), min(near + reach + 1, len(reference.grid))]
     ]
     some = descriptors[:: max(len(descriptors) // COPY_SAMPLE, 1)]
-    if end - first < 2:
+    if end - first < 2 or not len(some):
         return None
     distances, rows = two_nearest(some, reference.descriptors[first:end], "l1")
     is_copy = distances[:, 0] < COPY_DISTANCE
     votes = np.bincount(reference.slices[first + rows[is_copy, 0]], minlength=1) / len(some)
-    return (int(votes.argmax()), float(votes.max())) if votes.max() > 0.5 else None
+    return int(votes.argmax()) if votes.max() > 0.5 else None

@@ -1,4 +1,4 @@
-"""Climbing to the nearest peak of mutual information between some points and a volume.
+"""Maximising the mutual information between some points and a volume.
 
 Every query and every indexed scan goes through this, so it has milliseconds where SimpleITK takes
 tenths of a second. It can be that quick because it starts a few millimetres from the answer, where
@@ -10,6 +10,7 @@ import numpy as np
 from cbir.core.arrays import Floats, Grey, Ints
 
 BINS = 32
+MAX_CHANGE_MM = 10.0  # on average: further than this, a search has lost its way
 STRIDE, MOMENTUM = 2.5, 0.5  # noise makes Fisher's own steps too short
 
 _SMOOTHING = np.exp(-0.5 * np.subtract.outer(np.arange(BINS), np.arange(BINS)) ** 2 / 0.8**2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from cbir.core.arrays import Floats
 
-AGREEMENT_MM = 5.0  # a match this far from the fit has half its say
+AGREEMENT_MM = 5.0  # a match this far from the fit has half its weight
 ROUNDS = 3
 
 
@@ -45,15 +45,15 @@ def fit_affine(
     if prior is not None:
         expected[:-1] = prior.T
     ridge = np.diag([stiffness] * dimensions + [0])
-    say = weights
+    fitted_weights = weights
     for _ in range(ROUNDS):
-        weighted = design.T * (say / say.sum())
+        weighted = design.T * (fitted_weights / fitted_weights.sum())
         solution = np.linalg.solve(weighted @ design + ridge, weighted @ target + ridge @ expected)
         residuals = target - design @ solution
         misfit = 1 + np.einsum("ij,ij->i", residuals, residuals) / AGREEMENT_MM**2
-        say = weights / (misfit * np.sqrt(misfit))
+        fitted_weights = weights / (misfit * np.sqrt(misfit))
     solution[-1] -= middle @ solution[:-1]
-    return Fit(solution.T, residuals, say)
+    return Fit(solution.T, residuals, fitted_weights)
 
 
 def sides(heights_mm: Floats, distances_mm: Floats, scale: float) -> Floats:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cbir.core.arrays import Array, Bools, Floats, Ints
-from cbir.core.brain import MIDDLE_MM, brain_centre
+from cbir.core.brain import MIDDLE_MM, BrainMask
 from cbir.core.geometry import through
 from cbir.core.images import Grid
 from cbir.core.options import Hemisphere
@@ -91,11 +91,11 @@ class Reference:
         """Return a slice's pose in the atlas."""
         return None if self.to_atlas is None else through(self.to_atlas, self.grid.pose(number))
 
-    def centre(self, number: int) -> Floats:
+    def centre(self, number: int, brain: BrainMask) -> Floats:
         """Return the (column, row, 1) of the middle of a slice's brain, or else of the slice."""
         size = np.array(self.grid.shape, float)
         pose = self.atlas_pose(number)
-        centre = None if pose is None else brain_centre(pose, size)
+        centre = None if pose is None else brain.centre(pose, size)
         return np.append((size - 1) / 2, 1) if centre is None else centre
 
     @cached_property

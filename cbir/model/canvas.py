@@ -17,6 +17,7 @@ THUMBNAIL_PIXELS = 160
 # With the skull removed, a slice of the cerebellum or of a pole is not the middle of its head.
 PART_MM, DROPS_MM = 135, (42, -22)
 SMALL_HEAD = 1.18  # tried last when the pixel size is known
+SQUEEZED = 1.4  # a head that is this much longer than wide may have pixels that are not square
 CROWN_MM = 98  # from the top of the head to the middle of the canvas, at most
 TURNS_DEG = (0, 180, 90, 270)
 _MIDDLE = np.full(2, CANVAS_PIXELS / 2)
@@ -37,7 +38,7 @@ class Hypothesis:
 
 
 class Resampler:
-    """Draws one slice under any reading."""
+    """Draws one slice under any orientation hypothesis."""
 
     def __init__(self, image: Slice) -> None:
         self._image = image
@@ -50,8 +51,8 @@ class Resampler:
         box = head_box(thumbnail.pixels)
         self._box = None if box is None else transform(thumbnail.to_original[:2], box)
 
-    def readings(self) -> Iterator[Hypothesis]:
-        """Yield the readings that what is known of the slice allows, likeliest first."""
+    def hypotheses(self) -> Iterator[Hypothesis]:
+        """Yield the hypotheses that what is known of the slice allows, likeliest first."""
         image = self._image
         if self._box is None:
             return
@@ -59,6 +60,8 @@ class Resampler:
         sizes = [np.full(2, size_mm / extent.max()) for size_mm in HEAD_SIZES_MM]
         if image.pixel_mm is not None:
             sizes = [image.pixel_mm, image.pixel_mm * SMALL_HEAD]
+        elif extent.max() > SQUEEZED * extent.min():
+            sizes.append(HEAD_SIZES_MM[0] / extent)
         is_loose = image.axes is None
         turns = [(1, degrees) for degrees in (TURNS_DEG if is_loose else (0,))]
         if is_loose and image.plane in (None, "sagittal"):
@@ -70,21 +73,21 @@ class Resampler:
                 for drop_mm in (0, *drops_mm) if mirror > 0 else (0,):
                     yield Hypothesis(pixel_mm, turn, mirror < 0, drop_mm)
 
-    def draw(self, reading: Hypothesis, centre: Floats | None = None) -> View:
+    def draw(self, guess: Hypothesis, centre: Floats | None = None) -> View:
         """Return the canvas around a pixel of the slice, by default the middle of the head."""
-        shrunk = self._at_canvas_scale(reading.pixel_mm)
-        to_upright = np.linalg.inv(shrunk.to_original @ about(reading.turn.T, *np.zeros((2, 2))))
+        shrunk = self._at_canvas_scale(guess.pixel_mm)
+        to_upright = np.linalg.inv(shrunk.to_original @ about(guess.turn.T, *np.zeros((2, 2))))
         if centre is None:
             assert self._box is not None
             box = transform(to_upright[:2], self._box)
             middle = np.minimum(box.mean(0), [np.inf, box[:, 1].min() + CROWN_MM / PIXEL_MM])
-            middle[1] -= reading.drop_mm / PIXEL_MM
+            middle[1] -= guess.drop_mm / PIXEL_MM
         else:
             middle = transform(to_upright[:2], centre)
         # Whole cells from the middle of the picture: no blur, and one lattice for a whole stack.
-        anchor = np.floor(reading.turn @ (shrunk.size - 1) / 2 + 1e-6)
+        anchor = np.floor(guess.turn @ (shrunk.size - 1) / 2 + 1e-6)
         middle = anchor + np.rint((middle - anchor) / CELL_PIXELS + 1e-6) * CELL_PIXELS
-        return shrunk.warped(about(reading.turn.T, _MIDDLE, reading.turn.T @ middle), _SIZE)
+        return shrunk.warped(about(guess.turn.T, _MIDDLE, guess.turn.T @ middle), _SIZE)
 
     def _at_canvas_scale(self, pixel_mm: Floats) -> View:
         key = pixel_mm.tobytes()

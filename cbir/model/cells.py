@@ -1,13 +1,13 @@
-"""The contract between the descriptor network, its training and its use.
+"""The contract between the coordinate network, its training and its use.
 
 The network sees a square canvas and answers once per cell. Its channels are:
 
-- *place*: where in a standard brain the cell lies, in MNI millimetres. A sagittal slice cannot
-  show its side, so it is placed as if it were of the right hemisphere.
-- *look*: how the tissue around the cell would look in a clean T1 scan, whatever the contrast of
+- *coordinates*: where in a standard brain the cell lies, in MNI millimetres. A sagittal slice
+  cannot show its side, so it is placed as if it were of the right hemisphere.
+- *anatomy*: how the tissue around the cell would look in a clean T1 scan, whatever the contrast of
   the slice, as the lowest frequencies of a 16 mm patch.
 - *brain*: the log-odds that the cell is in the brain of an upright slice.
-- *doubt*: the logarithm of the error to expect across the slice, in millimetres.
+- *log scale*: the logarithm of the predicted error across the slice, in millimetres.
 """
 
 import numpy as np
@@ -30,7 +30,6 @@ CELL_CENTRES = (
     np.indices((CELLS, CELLS))[::-1].reshape(2, -1).T * CELL_PIXELS + (CELL_PIXELS - 1) / 2
 )
 
-HEAD_SCALE = 1.08  # the atlas's brain is this much larger than a usual one
 ANATOMY_STEP = 1 / 40  # of one unit in a descriptor
 ANATOMY_ZERO = np.array([24] + [128] * 12)  # the first frequency is the mean, which is positive
 COORDINATE_ZERO = 128
@@ -44,15 +43,15 @@ def _cosine_patches() -> Floats:
     return np.array(patches, np.float32) / 2
 
 
-# (13, 8, 8): *look* is the product of these with the patch, two cells wide, around a cell.
+# (13, 8, 8): *anatomy* is the product of these with the patch, two cells wide, around a cell.
 PATCHES = _cosine_patches()
 
 
 def encode(cells: Floats) -> Grey:
-    """Return the 16-byte descriptors of (n, CHANNELS) cells: place in millimetres, then look."""
-    place = cells[:, COORDINATES] + COORDINATE_ZERO
-    look = cells[:, ANATOMY] / ANATOMY_STEP + ANATOMY_ZERO
-    return (np.hstack([place, look]) + 0.5).clip(0, 255).astype(np.uint8)
+    """Return the 16-byte descriptors of (n, CHANNELS) cells: coordinates in mm, then anatomy."""
+    coordinates = cells[:, COORDINATES] + COORDINATE_ZERO
+    anatomy = cells[:, ANATOMY] / ANATOMY_STEP + ANATOMY_ZERO
+    return (np.hstack([coordinates, anatomy]) + 0.5).clip(0, 255).astype(np.uint8)
 
 
 def coordinates_of(descriptors: Grey) -> Floats:
@@ -62,5 +61,5 @@ def coordinates_of(descriptors: Grey) -> Floats:
 
 def anatomy_of(descriptors: Grey) -> Floats:
     """Return the (n, 13) frequencies that descriptors state."""
-    look: Floats = np.subtract(descriptors[:, ANATOMY], ANATOMY_ZERO, dtype=np.float32)
-    return look * np.float32(ANATOMY_STEP)
+    anatomy: Floats = np.subtract(descriptors[:, ANATOMY], ANATOMY_ZERO, dtype=np.float32)
+    return anatomy * np.float32(ANATOMY_STEP)

@@ -1,4 +1,4 @@
-"""Sketches: a coarse copy of a stack's folds, from which a large index draws its shortlist.
+"""Coarse codes: a copy of a stack's folds, from which a large index draws its shortlist.
 
 The atlas is cut into tiles of 16 x 16 mm every 4 mm. A stack has one 16-byte code for each tile,
 and each tile is one inverted list, so a query is compared only with the same place in others.
@@ -10,7 +10,8 @@ from cbir.core.arrays import Floats, Grey, Ints
 from cbir.core.atlas_grid import CENTRE_MM, SIDE, AtlasGrid
 from cbir.core.geometry import AXES, transform
 from cbir.core.options import PLANES
-from cbir.model.usual import usual_tissue
+from cbir.model.anatomy import mean_tissue
+from cbir.model.model import Model
 
 TILE_PIXELS, SAMPLES = 8, 4  # to the side of a tile
 LEVEL_STEP_MM, LEVELS = 4, 48
@@ -18,7 +19,7 @@ TILES = SIDE // TILE_PIXELS
 CODE_WIDTH = SAMPLES**2
 LIST_COUNT = len(PLANES) * LEVELS * TILES**2
 MIN_COVER = 0.3
-FAINT = 0.15  # a tile that differs from the usual by less than this counts for little
+FAINT = 0.15  # a tile that differs from the mean by less than this counts for little
 UNIT = 120  # the length of a code
 LEAST_COSINE = -0.3  # below which a code gets no vote
 RADIUS = 2 * (1 - LEAST_COSINE) * UNIT**2
@@ -30,34 +31,34 @@ _SAMPLE_PIXELS = np.vstack(
 
 
 def tiles(images: Floats) -> Floats:
-    """Return the (..., TILES^2, CODE_WIDTH) samples of (..., SIDE, SIDE) pictures in frames."""
+    """Return the (..., TILES^2, CODE_WIDTH) samples of (..., SIDE, SIDE) atlas grids."""
     rows = images[..., ::2, :] + images[..., 1::2, :]
     return _cut((rows[..., ::2] + rows[..., 1::2]) / 4)
 
 
-def list_numbers(frame: AtlasGrid, shift_mm: float = 0) -> Ints:
-    """Return the list of each tile of a frame, moved across its plane by `shift_mm`."""
-    across = AXES[frame.plane][2]
-    levels_mm = transform(frame.pose[across, None], _CENTRES)[:, 0] + shift_mm - CENTRE_MM[across]
+def list_numbers(grid: AtlasGrid, shift_mm: float = 0) -> Ints:
+    """Return the list of each tile of a grid, moved across its plane by `shift_mm`."""
+    across = AXES[grid.plane][2]
+    levels_mm = transform(grid.pose[across, None], _CENTRES)[:, 0] + shift_mm - CENTRE_MM[across]
     levels = (levels_mm // LEVEL_STEP_MM + LEVELS // 2).clip(0, LEVELS - 1).astype(np.int64)
-    layers: Ints = PLANES.index(frame.plane) * LEVELS + levels
+    layers: Ints = PLANES.index(grid.plane) * LEVELS + levels
     return layers * TILES**2 + np.arange(TILES**2)
 
 
 def of_stack(
-    frames: list[AtlasGrid], tissue: Floats, cover: Floats, thickness_mm: float
+    model: Model, grids: list[AtlasGrid], tissue: Floats, cover: Floats, thickness_mm: float
 ) -> tuple[Grey, Ints]:
     """Return the codes and the lists of a stack, from the (n, SIDE, SIDE) tissue of its slices."""
     layers = int(np.ceil(thickness_mm / (LEVEL_STEP_MM - 1)))  # so that no level is stepped over
     shifts_mm = thickness_mm * ((np.arange(layers) + 0.5) / layers - 0.5)
     covered = tiles(cover).mean(2) > MIN_COVER
-    usual = _cut(
+    mean = _cut(
         np.reshape(
-            [usual_tissue(f.pose, _SAMPLE_PIXELS) for f in frames], (-1, SIDE // 2, SIDE // 2)
+            [mean_tissue(model, g.pose, _SAMPLE_PIXELS) for g in grids], (-1, SIDE // 2, SIDE // 2)
         )
     )
-    samples = np.tile((tiles(tissue) - usual)[covered], (layers, 1))
-    numbers = [np.array([list_numbers(f, shift) for f in frames])[covered] for shift in shifts_mm]
+    samples = np.tile((tiles(tissue) - mean)[covered], (layers, 1))
+    numbers = [np.array([list_numbers(g, shift) for g in grids])[covered] for shift in shifts_mm]
     lists, tile, counts = np.unique(
         np.concatenate(numbers), return_inverse=True, return_counts=True
     )
@@ -69,12 +70,12 @@ def of_stack(
     ), lists
 
 
-def of_query(frame: AtlasGrid, difference: Floats, weights: Floats) -> tuple[Grey, Ints, Floats]:
-    """Return codes, lists and weights from how a query differs from the usual tissue."""
+def of_query(grid: AtlasGrid, difference: Floats, weights: Floats) -> tuple[Grey, Ints, Floats]:
+    """Return codes, lists and weights from how a query differs from the mean tissue."""
     patterns, strengths = _patterns(tiles(difference))
     weights = tiles(weights).mean(1)
     counted = weights > MIN_COVER * min(weights.max(), 1)
-    return _encode(patterns[counted]), list_numbers(frame)[counted], (weights * strengths)[counted]
+    return _encode(patterns[counted]), list_numbers(grid)[counted], (weights * strengths)[counted]
 
 
 def _cut(samples: Floats) -> Floats:

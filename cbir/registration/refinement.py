@@ -1,34 +1,30 @@
-"""Refining the affine of a volume, or the pose of a slice, on mutual information."""
+"""Refining the affine of a volume on mutual information."""
 
-from functools import cache, reduce
+from functools import lru_cache, reduce
 
-import cv2
 import numpy as np
 
 from cbir.core.arrays import Bools, Floats, Grey
-from cbir.core.brain import HIGHEST_MM, LOWEST_MM, brain_pixels, in_brain
-from cbir.core.geometry import homogeneous, pixel_size_mm, through, transform, voxel_size_mm
+from cbir.core.brain import HIGHEST_MM, LOWEST_MM, BrainMask
+from cbir.core.geometry import homogeneous, transform, voxel_size_mm
 from cbir.core.images import Volume
-from cbir.data import MEAN_HEAD, TEMPLATE
-from cbir.data.volumes import small_volume
-from cbir.matching.information import interpolate, maximise
+from cbir.matching.information import MAX_CHANGE_MM, interpolate, maximise
+from cbir.model.model import Model
 
 VOXEL_MM = 2.0
 MARGIN_MM = 4  # around the brain: its edge says much of its size
 QUICK, THOROUGH = (18_000, 12), (50_000, 20)  # points and steps, for a volume
-SLICE_POINTS, SLICE_STEPS, SLICE_MARGIN = 1200, 3, 1.1
-MAX_CHANGE_MM = 10.0  # on average: further than this, the search has lost its way
 MIN_COVER = 0.4  # of the brain: a thinner slab does not hold twelve parameters
 
 
 class Fixed:
     """A volume to register others to: its intensities at random points in and around its brain."""
 
-    def __init__(self, voxels: Grey, affine: Floats, to_atlas: Floats) -> None:
+    def __init__(self, voxels: Grey, affine: Floats, to_atlas: Floats, brain: BrainMask) -> None:
         box = LOWEST_MM - MARGIN_MM, HIGHEST_MM + MARGIN_MM
         in_atlas = np.random.default_rng(0).uniform(*box, (2 * THOROUGH[0], 3))
         around = MARGIN_MM * np.vstack([np.eye(3), -np.eye(3)])
-        in_atlas = in_atlas[in_brain((in_atlas + around[:, None]).T).any(1)]
+        in_atlas = in_atlas[brain.contains((in_atlas + around[:, None]).T).any(1)]
         points = transform(np.linalg.inv(to_atlas @ affine)[:3], in_atlas)
         points = points[_are_inside(points, voxels)]
         self._values = interpolate(voxels, points.T.astype(np.float32))[0]
@@ -52,42 +48,16 @@ class Fixed:
         return np.linalg.inv(affine @ np.vstack([improved, [0, 0, 0, 1]]))
 
 
-@cache
-def atlas() -> Fixed:
-    """Return the built-in atlas, ready to be registered to."""
-    return Fixed(*small_volume(TEMPLATE), np.eye(4))
+@lru_cache(4)
+def template(model: Model) -> Fixed:
+    """Return a Model's copy of the atlas, ready to be registered to."""
+    return Fixed(*model.template, np.eye(4), model.brain)
 
 
-def refined(volume: Volume, to_atlas: Floats) -> Floats:
+def refined(model: Model, volume: Volume, to_atlas: Floats) -> Floats:
     """Return a quickly refined affine to the atlas, or the same one if it cannot be."""
-    found = atlas().refine(volume, to_atlas, QUICK)
+    found = template(model).refine(volume, to_atlas, QUICK)
     return to_atlas if found is None else found
-
-
-def refined_pose(pixels: Grey, atlas_pose: Floats) -> Floats:
-    """Return the pose nearby at which a slice best fits the mean head, or the same if none does.
-
-    The atlas is sharp everywhere, and would draw a slice to wherever its own landmarks lie. A mean
-    under affines is sharp only where people agree, so it trusts just those edges.
-    """
-    points = brain_pixels(atlas_pose, np.array(pixels.shape[::-1], float))
-    if points.shape[1] < 100:
-        return atlas_pose
-    points = points[
-        :, np.linspace(0, points.shape[1] - 1, min(points.shape[1], SLICE_POINTS), dtype=int)
-    ]
-    points = SLICE_MARGIN * points + (1 - SLICE_MARGIN) * points.mean(1, keepdims=True)
-    width = 2 * int(1.5 / pixel_size_mm(atlas_pose).mean()) + 1
-    columns, rows = points.astype(np.float32)[:, None]
-    values = cv2.remap(cv2.blur(pixels, (width, width)), columns, rows, cv2.INTER_LINEAR)[0]
-    voxels, affine = small_volume(MEAN_HEAD)
-    points = homogeneous(points.T).T
-    found = through(
-        affine,
-        maximise(points, values, voxels, through(np.linalg.inv(affine), atlas_pose), SLICE_STEPS),
-    )
-    change_mm = np.linalg.norm((found - atlas_pose) @ points[:, ::20], axis=0).mean()
-    return found if change_mm < MAX_CHANGE_MM else atlas_pose
 
 
 def _are_inside(points: Floats, voxels: Grey) -> Bools:

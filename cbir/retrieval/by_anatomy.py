@@ -1,127 +1,110 @@
-"""The default ranking: a shortlist from the inverted lists, then full votes on it."""
+"""Ranking by the person's own folds, which finds their other scans in any contrast."""
 
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from typing import ClassVar
 
-import cv2
 import numpy as np
 
+from cbir.archive import schema
 from cbir.archive.archive import Archive
-from cbir.core.arrays import Floats
-from cbir.core.atlas_grid import render
-from cbir.localisation.votes import very_slice
-from cbir.matching.method import Features
-from cbir.matching.reference import Reference
-from cbir.model import coarse as sketch
-from cbir.model import ventricles
-from cbir.retrieval.candidates import Candidates, Scored
-from cbir.retrieval.correlation import Probe, likeness
+from cbir.core.arrays import Bools, Floats
+from cbir.core.atlas_grid import SIDE, AtlasGrid
+from cbir.core.geometry import about
+from cbir.core.parameters import SearchParameters
+from cbir.core.resampling import View
+from cbir.model import coarse
+from cbir.model.appearance import Appearance, VoteMap
+from cbir.model.appearance_cells import PIXEL_MM, WIDTH
+from cbir.model.appearance_cells import SIDE as CANVAS_SIDE
+from cbir.model.correlation import Correlation, Probe, correlate, probes_of
+from cbir.retrieval.candidates import Candidates
+from cbir.retrieval.query import QuerySlice
+from cbir.retrieval.scorer import Explanation, Match
 
-SHORTLIST_LEAST, SHORTLIST_PER_HIT = 32, 3
-SCANS_PER_PATIENT = 3  # that take up room on the shortlist
-SKETCH_GAIN, SKETCH_BASE = 0.45, 0.06  # from a sketch's cosine to the folds of full votes
-COPY_SUSPECTS = 3
-TOWARDS_LIKED, AWAY_FROM_UNLIKED = 0.75, 0.5
-
-
-def rank(probes: Sequence[Probe], candidates: Candidates, top: int | None) -> list[Scored]:
-    """Score enough stacks to find the `top` best; with None, score all of them.
-
-    A sagittal query of unknown side has a probe, and so a score, for each side.
-    """
-    archive, order = candidates.archive, candidates.entries
-    wanted = len(order) if top is None else max(SHORTLIST_LEAST, SHORTLIST_PER_HIT * top)
-    if len(order) > wanted:
-        guesses = np.max([_guess_scores(probe, candidates) for probe in probes], 0)
-        order = np.array(order)[np.argsort(-guesses, kind="stable")].tolist()
-    found: list[list[tuple[int, int, float]]] = [[] for _ in probes]
-    seen = Counter[str]()
-    for entry in order:
-        is_admitted = False
-        for probe, rows in zip(probes, found, strict=True):
-            like = likeness(probe, archive.reference(entry))
-            if like and candidates.admits(entry, like.slice):
-                rows.append((entry, like.slice, like.folds))
-                is_admitted = True
-        if is_admitted:
-            seen[archive.scan_of[entry].patient] += 1
-            wanted -= seen[archive.scan_of[entry].patient] <= SCANS_PER_PATIENT
-        if wanted <= 0 and top is not None and len(seen) >= top:
-            break
-    return [
-        s for probe, rows in zip(probes, found, strict=True) for s in _scored(probe, archive, rows)
-    ]
+MAP_STEP = 4  # pixels of the atlas grid to a cell of a map
+_GRID_PIXELS = np.indices((SIDE, SIDE), float)[::-1].reshape(2, -1).T
 
 
-def with_copies(scored: list[Scored], query: Features, candidates: Candidates) -> list[Scored]:
-    """Where the query is a slice of one of the best stacks, answer with that very slice."""
-    scored = sorted(scored, key=lambda found: -found.score)
-    for rank, (entry, number, score) in enumerate(scored[:COPY_SUSPECTS]):
-        copy = very_slice(query.descriptors, candidates.archive.reference(entry), number)
-        if copy and candidates.admits(entry, copy[0]):
-            scored[rank] = Scored(entry, copy[0], max(score, copy[1]))
-    return scored
+class ByAnatomy:
+    """The score is the residual correlation, moved from [-1, 1] to [0, 1]."""
 
+    needs_pose: ClassVar[bool] = True
 
-def sketched_folds(probe: Probe, candidates: Candidates) -> Floats:
-    """Estimate from the inverted lists how alike the folds of each of the candidates are."""
-    codes, lists, weights = sketch.of_query(probe.frame, probe.tissue - probe.usual, probe.weights)
-    votes = candidates.archive.snapshot.tally(
-        codes, lists, weights, sketch.RADIUS, candidates.allowed
-    )
-    cosines = votes[candidates.allowed] * (1 - sketch.LEAST_COSINE) / (weights.sum() + 1e-6)
-    return np.asarray(cosines - np.median(cosines))
+    def __init__(
+        self, query: QuerySlice, candidates: Candidates, parameters: SearchParameters
+    ) -> None:
+        assert query.atlas_pose is not None
+        self._query, self._candidates, self._archive = query, candidates, candidates.archive
+        model, features = query.archive.model, query.features
+        self.alike_above, self.weight = (1 + model.calibration.stranger_slice) / 2, 0.0
+        if len(features.points):
+            probe = Probe.of(model, query.atlas_pose, features.points, features.descriptors)
+            if (pixels := query.voting_pixels) is not None:
+                drawn = View.of(pixels * np.uint8(255)).drawn(probe.grid.to_slice, SIDE)
+                probe = probe.within(drawn / np.float32(255))
+            self._probes, self.weight = (probe, probe.mirrored()), float(probe.weights.sum())
 
+    def guesses(self, count: int) -> Floats:
+        """Tally the coarse codes of each tile, in FAISS's inverted lists."""
+        allowed = self._candidates.in_plane(self._query.plane)
+        found = [coarse_correlations(probe, self._archive, allowed) for probe in self._probes]
+        return np.asarray(np.max(found, 0))
 
-def _guess_scores(probe: Probe, candidates: Candidates) -> Floats:
-    sizes_cm2 = candidates.archive.slices.ventricles_at(probe.frame.pose @ probe.centre)
-    folds = SKETCH_GAIN * sketched_folds(probe, candidates) + SKETCH_BASE
-    return probe.score(folds, sizes_cm2[candidates.allowed], len(candidates.archive.scan_of))
+    def matches(self, entries: Sequence[int]) -> list[Match]:
+        """Let the descriptors of a thin slab of each stack vote."""
+        found = ((entry, self._best(entry)) for entry in entries)
+        sure = self._query.confident
+        return [Match(e, c[0].slice, (1 + float(c[0].value)) / 2, sure) for e, c in found if c]
 
-
-def _scored(probe: Probe, archive: Archive, rows: list[tuple[int, int, float]]) -> list[Scored]:
-    sizes_cm2 = np.nan_to_num([archive.slices.value("ventricles_cm2", *row[:2]) for row in rows])
-    scores = probe.score(
-        np.array([row[2] for row in rows]), sizes_cm2, len(archive.scan_of)
-    ).tolist()
-    return [Scored(row[0], row[1], score) for row, score in zip(rows, scores, strict=True)]
-
-
-def refined(probe: Probe, liked: Sequence[Reference], unliked: Sequence[Reference]) -> Probe:
-    """Rocchio's feedback: move the query, and weigh up the places that tell good hits from bad."""
-    good, bad = (_seen_in(probe, references) for references in (liked, unliked))
-    tissue = moved(probe.tissue, [tissue for tissue, _ in good], [tissue for tissue, _ in bad])
-    size_cm2, weights = probe.ventricles_cm2, probe.weights
-    if size_cm2 is not None:
-        size_cm2 = max(
-            float(moved(size_cm2, [size for _, size in good], [size for _, size in bad])), 0
+    def explain(self, entry: int, number: int) -> Explanation | None:
+        """The votes lie where the stored descriptors do."""
+        if not (best := self._best(entry)):
+            return None
+        (found, is_mirrored), count = best, SIDE // MAP_STEP
+        columns, rows = found.points
+        cells = np.histogram2d(rows, columns, count, [(0, SIDE)] * 2, weights=found.votes)[0]
+        to_grid = about(MAP_STEP * np.eye(2), np.full(2, -0.5), np.full(2, -0.5))
+        pose = self._archive.reference(entry).atlas_pose(number)
+        assert pose is not None
+        ours = cells[:, ::-1] if is_mirrored and self._query.plane != "sagittal" else cells
+        return Explanation(
+            VoteMap(ours, self._probes[0].grid.to_slice @ to_grid),
+            VoteMap(cells, AtlasGrid.of(pose).to_slice @ to_grid),
         )
-    if bad:
-        wanted = [probe.tissue, *(tissue for tissue, _ in good)]
-        gap = _smooth((np.mean(wanted, 0) - np.mean([tissue for tissue, _ in bad], 0)) ** 2)
-        weights = weights * ((gap + 0.003) / (_smooth(np.var(wanted, 0)) + 0.003)).clip(0.5, 2)
-    return replace(probe, tissue=tissue, weights=weights, ventricles_cm2=size_cm2)
+
+    def _best(self, entry: int) -> tuple[Correlation, bool] | None:
+        stacks, reference = self._archive.stacks, self._archive.reference(entry)
+        if stacks.planes[entry] != self._query.plane or not len(reference.ids):
+            return None
+        is_sided = self._query.side_known and stacks.side_known[entry]
+        found = [
+            (correlation, probe is self._probes[1])
+            for probe in self._probes[: 1 if is_sided else 2]
+            if (correlation := correlate(probe, reference))
+            and self._candidates.admits(entry, correlation.slice)
+        ]
+        return max(found, key=lambda pair: pair[0].value, default=None)
 
 
-def moved(query: Any, liked: Sequence[Any] | Floats, unliked: Sequence[Any] | Floats) -> Any:
-    """Move any value of a query towards the hits that were liked, and away from the others."""
-    if len(liked):
-        query = query + TOWARDS_LIKED * (np.mean(liked, 0) - query)
-    return query + AWAY_FROM_UNLIKED * (query - np.mean(unliked, 0)) if len(unliked) else query
+def ordinary_probes(archive: Archive, entry: int) -> list[Probe]:
+    """Return probes of a stack that leave out what is unusual: two people may share a lesion."""
+    reference, probes = archive.reference(entry), []
+    described, stored = (archive.read(entry, n) for n in (schema.DESCRIBED, schema.APPEARANCE))
+    for number, probe in probes_of(archive.model, reference).items():
+        if described is not None and stored is not None:
+            nearest = stored.reshape(len(described), -1, WIDTH)[
+                np.abs(described[:, 0] - number).argmin()
+            ]
+            seen = Appearance(
+                nearest, AtlasGrid.of(probe.grid.pose, CANVAS_SIDE, PIXEL_MM).to_slice
+            )
+            probe = probe.within(1 - seen.weights_near(_GRID_PIXELS).reshape(SIDE, SIDE))
+        probes.append(probe)
+    return probes
 
 
-def _seen_in(probe: Probe, references: Sequence[Reference]) -> list[tuple[Floats, float]]:
-    """Return the tissue of each stack on the probe's plane, and the size of its ventricles."""
-    seen = []
-    for reference in references:
-        if found := likeness(probe, reference):
-            tissue, cover = render(found.points, reference.descriptors[found.rows])
-            size_cm2 = ventricles.area_cm2(reference.descriptors[reference.rows(found.slice)])
-            seen.append((np.where(cover > 0.3, tissue, probe.tissue), size_cm2))
-    return seen
-
-
-def _smooth(image: Floats) -> Floats:
-    return np.asarray(cv2.GaussianBlur(image, (0, 0), 3))
+def coarse_correlations(probe: Probe, archive: Archive, allowed: Bools) -> Floats:
+    """Estimate the residual correlation of every entry, up to a scale; 0 for those not allowed."""
+    codes, lists, weights = coarse.of_query(probe.grid, probe.tissue - probe.mean, probe.weights)
+    votes = archive.snapshot.tally(schema.TILES, codes, lists, weights, coarse.RADIUS, allowed)
+    return np.asarray(votes / (weights.sum() + 1e-6))

@@ -2,15 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from typing import ClassVar
 
 import faiss
 import numpy as np
 
+from cbir.baselines import tissue
 from cbir.baselines.tissue import FEATURES, SHARES
-from cbir.core.arrays import Bools, Floats
+from cbir.core.arrays import Floats
 from cbir.core.errors import UsageError
-from cbir.retrieval.by_anatomy import moved
-from cbir.retrieval.candidates import LEVEL_SLACK_MM, Candidates, Scored
+from cbir.core.parameters import SearchParameters
+from cbir.retrieval.candidates import Candidates
+from cbir.retrieval.query import QuerySlice
+from cbir.retrieval.scorer import Match
 
 MINKOWSKI_POWER = 3
 _SHARE_COLUMNS = [FEATURES.index(name) for name in SHARES]
@@ -39,58 +43,54 @@ def parse_reduction(text: str | None) -> tuple[str, int] | None:
     return found[1], int(found[2])
 
 
-def rank(
-    query: Floats,
-    atlas_point: Floats,
-    candidates: Candidates,
-    distance: str,
-    reduction: tuple[str, int] | None,
-    marks: tuple[Sequence[int], Sequence[int]],
-) -> list[Scored]:
-    """Score each stack's slice through a point. `marks` are the entries liked and unliked."""
-    archive, slices = candidates.archive, {}
-    for entry in {*candidates.entries, *marks[0], *marks[1]}:
-        grid = archive.grid(entry)
-        to_atlas = archive.scan_of[entry].to_atlas
-        number, gap_mm = grid.nearest(grid.position_of(np.append(atlas_point, 1), to_atlas))
-        if gap_mm < LEVEL_SLACK_MM:
-            slices[entry] = number
-    columns = archive.snapshot.columns(
-        f"SELECT entry, {', '.join(FEATURES)} FROM slices "
-        "JOIN (SELECT unnest(?::BIGINT[]) AS entry, unnest(?::INTEGER[]) AS slice) "
-        "USING (entry, slice) WHERE descriptors > 0 ORDER BY entry",
-        [list(slices), list(slices.values())],
-    )
-    entries = columns["entry"]
-    if not len(entries):
-        return []
-    table = np.vstack([query, np.column_stack([columns[name] for name in FEATURES])])
-    if distance == "bhattacharyya":
-        table = table[:, _SHARE_COLUMNS]
-    else:
-        table = table / np.maximum(table.std(0), 0.05 * np.abs(table).mean(0) + 1e-6)
-    liked, unliked = (np.append(False, np.isin(entries, marked)) for marked in marks)
-    table = _with_feedback(table, liked, unliked, distance)
-    if reduction and distance != "bhattacharyya":
-        table = _reduced(table.astype(np.float32), *reduction)
-    scores = 1 / (1 + distances(table[0], table[1:], distance))
-    scored = (
-        Scored(entry, slices[entry], score)
-        for entry, score in zip(entries.tolist(), scores.tolist(), strict=True)
-    )
-    return [
-        s for s in scored if candidates.allowed[s.entry] and candidates.admits(s.entry, s.slice)
-    ]
+class ByTissue:
+    """The score is 1 / (1 + distance), with each feature scaled by its spread at that level."""
 
+    needs_pose: ClassVar[bool] = True
 
-def _with_feedback(table: Floats, liked: Bools, unliked: Bools, distance: str) -> Floats:
-    """Move the query, the first row, and weigh up the features on which the liked hits agree."""
-    query = moved(table[0], table[liked], table[unliked])
-    good = np.vstack([table[:1], table[liked]])
-    if distance == "bhattacharyya":
-        return np.vstack([query.clip(0) / max(query.clip(0).sum(), 1e-9), table[1:]])
-    weighted: Floats = np.vstack([query, table[1:]]) / (1 + 2 * good.std(0))
-    return weighted
+    def __init__(
+        self, query: QuerySlice, candidates: Candidates, parameters: SearchParameters
+    ) -> None:
+        assert query.atlas_pose is not None
+        archive, slices = candidates.archive, candidates.archive.slices
+        self.weight, self.alike_above = float(len(query.features.points)), 0.0
+        self._size, self._matches = len(candidates.allowed), dict[int, Match]()
+        numbers = {}
+        for entry in np.flatnonzero(archive.stacks.planes == query.plane).tolist():
+            grid, to_atlas = archive.stacks.grid(entry), archive.stacks.scans[entry].to_atlas
+            position = grid.position_of(query.centre, to_atlas)
+            if grid.reaches(position) and slices.shares(entry, number := grid.nearest(position)[0]):
+                numbers[entry] = number
+        if not (numbers and self.weight):
+            return
+        rows = [slices.starts[entry] + number for entry, number in numbers.items()]
+        ours = tissue.of_slices([query.features], [query.atlas_pose]).features
+        table = np.vstack([ours, np.column_stack([slices.column(name)[rows] for name in FEATURES])])
+        if parameters["distance"] == "bhattacharyya":
+            table = table[:, _SHARE_COLUMNS]
+        else:
+            table = table / np.maximum(table.std(0), 0.05 * np.abs(table).mean(0) + 1e-6)
+        if reduction := parse_reduction(parameters["reduce"]):
+            table = _reduced(table.astype(np.float32), *reduction)
+        scores = 1 / (1 + distances(table[0], table[1:], parameters["distance"]))
+        self._matches = {
+            entry: Match(entry, number, score, query.confident)
+            for (entry, number), score in zip(numbers.items(), scores.tolist(), strict=True)
+            if candidates.admits(entry, number)
+        }
+
+    def guesses(self, count: int) -> Floats:
+        """Return the scores themselves."""
+        scores = np.zeros(self._size)
+        scores[list(self._matches)] = [match.score for match in self._matches.values()]
+        return scores
+
+    def matches(self, entries: Sequence[int]) -> list[Match]:
+        """Return each stack's slice at the query's level."""
+        return [self._matches[entry] for entry in entries if entry in self._matches]
+
+    def explain(self, entry: int, number: int) -> None:
+        """Features of whole slices have no map."""
 
 
 def _reduced(table: Floats, kind: str, size: int) -> Floats:

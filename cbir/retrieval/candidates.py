@@ -2,64 +2,74 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from cbir.archive.archive import Archive
-from cbir.core.arrays import Array, Bools
-from cbir.core.options import Plane
-
-LEVEL_SLACK_MM = 6.0
-
-
-class Scored(NamedTuple):
-    """A slice of a stack, and how well it answers a query."""
-
-    entry: int
-    slice: int
-    score: float
+from cbir.archive.schema import PICTURE_REACH_MM
+from cbir.core.arrays import Bools, Floats, Ints
+from cbir.retrieval.query import QuerySlice
 
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """`allowed` has a flag for each entry of the store; `slices` is what `--where` let through."""
+    """`allowed` has a flag for each entry, and `slices` one for each slice if there is a filter."""
 
     archive: Archive
     allowed: Bools
-    slices: dict[str, Array] | None
+    slices: Bools | None = None
 
     @classmethod
     def of(
-        cls,
-        archive: Archive,
-        plane: Plane,
-        level_mm: float | None,
-        where: str | None,
-        without_patients: Collection[str],
+        cls, archive: Archive, where: str | None, without_patients: Collection[str]
     ) -> "Candidates":
-        """Allow the stacks of a plane that are no atlas, of other patients, and meet `where`."""
-        allowed = archive.searchable(plane).copy()
+        """Allow the stacks that are no atlas, of other patients, and meet `where`."""
+        allowed = archive.stacks.is_patient.copy()
         for patient in without_patients:
-            allowed[archive.entries_of_patient.get(patient, [])] = False
-        slices = archive.slices_where(where) if where else None
+            allowed &= ~archive.stacks.of_patient(patient)
+        slices = archive.slices.meeting(where)[0] if where else None
         if slices is not None:
-            entries = slices["entry"]
-            levels_mm = slices["level_mm"]
-            if level_mm is not None and plane != "sagittal":
-                entries = entries[~(np.abs(levels_mm - level_mm) > LEVEL_SLACK_MM)]
-            allowed &= np.bincount(entries, minlength=len(allowed)) > 0
+            allowed &= np.bincount(archive.slices.entries[slices], minlength=len(allowed)) > 0
         return cls(archive, allowed, slices)
 
-    @property
-    def entries(self) -> list[int]:
-        """The entries that are allowed."""
-        numbers: list[int] = np.flatnonzero(self.allowed).tolist()
-        return numbers
+    def in_plane(self, plane: str | None) -> Bools:
+        """Flag the allowed stacks of one plane."""
+        flags: Bools = self.allowed & (self.archive.stacks.planes == plane)
+        return flags
 
     def admits(self, entry: int, number: int) -> bool:
-        """Tell whether a slice of an allowed stack meets the condition."""
+        """Tell whether a slice of a stack meets the condition."""
+        return self.slices is None or bool(self.slices[self.archive.slices.starts[entry] + number])
+
+    def rows(self, entries: Ints, numbers: Ints) -> Bools:
+        """Flag those of some slices that are allowed."""
+        flags: Bools = self.allowed[entries]
         if self.slices is None:
-            return True
-        first, end = np.searchsorted(self.slices["entry"], [entry, entry + 1])
-        return number in self.slices["slice"][first:end]
+            return flags
+        return np.asarray(flags & self.slices[self.archive.slices.starts[entries] + numbers])
+
+    @cached_property
+    def described(self) -> Bools:
+        """Flag the allowed slices among those that have appearance descriptors."""
+        return self.rows(*self.archive.slices.described[:2])
+
+    def near(self, query: QuerySlice, entries: Ints, levels_mm: Floats) -> Bools:
+        """Flag those of some slices that may be at a query's level."""
+        if query.plane == "sagittal":  # of either side, until the sides are looked at
+            gaps_mm = np.abs(np.abs(levels_mm) - abs(query.level_mm or 0))
+        else:
+            gaps_mm = np.abs(levels_mm - (query.level_mm or 0))
+        flags: Bools = self.in_plane(query.plane)[entries] & (gaps_mm < PICTURE_REACH_MM)
+        return flags
+
+    def best_of(self, name: str, code: Floats, entries: Ints, rows: Bools, count: int) -> Floats:
+        """Search a set of one vector a slice, and return minus each entry's least squared distance.
+
+        An entry that FAISS did not reach is as far as the last that it did.
+        """
+        per_stack = max(int(rows.sum()) // max(int(self.allowed.sum()), 1), 1)
+        found, squares = self.archive.snapshot.nearest(name, code, count * min(per_stack, 8), rows)
+        guesses = np.full(len(self.allowed), -squares.max(initial=0))
+        np.maximum.at(guesses, entries[found], -squares)
+        return guesses

@@ -1,1 +1,1 @@
-"""Training of the dense descriptor. Only this and HardNet import torch."""
+"""Training and fitting of a Model. Only this and HardNet import torch."""

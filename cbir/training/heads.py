@@ -1,5 +1,6 @@
 """Registered scans, prepared once so that training can cut and repaint them quickly."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -8,9 +9,9 @@ import numpy as np
 from nibabel.affines import voxel_sizes
 from scipy import ndimage
 
+from cbir.atlas.atlas import ICBM152
 from cbir.core.arrays import Array, Bools, Floats
-from cbir.data import ATLAS
-from cbir.io.manifest import RegisteredScan
+from cbir.io.manifest import ManifestRow
 from cbir.io.readers import read_volume
 from cbir.model.cells import PIXEL_MM
 
@@ -37,16 +38,24 @@ class Head:
 @cache
 def atlas_depth() -> tuple[Floats, Floats]:
     """Return the depth below the atlas brain's surface, plus `FAR_MM`, and its grid's affine."""
-    atlas = read_volume(ATLAS)
+    atlas = ICBM152.image
     affine = atlas.affine @ np.diag([2, 2, 2, 1])
     affine[:3, 3] -= 8 * voxel_sizes(affine)
     return _depth(np.pad(atlas.voxels[::2, ::2, ::2] > 0, 8), affine), affine
 
 
-def prepare(scans: Sequence[RegisteredScan]) -> Iterator[Head]:
+def odds_of(heads: Sequence[Head]) -> Floats:
+    """Return how often to draw each head: a little more often, if its contrast is rare."""
+    counts = Counter(head.contrast for head in heads)
+    odds = np.array([counts[head.contrast] for head in heads]) ** -0.25
+    return np.asarray(odds / odds.sum())
+
+
+def prepare(scans: Sequence[ManifestRow]) -> Iterator[Head]:
     """Yield a head per scan. A scan of another contrast borrows anatomy from that person's T1."""
     t1s: dict[str, Head] = {}
     for scan in sorted(scans, key=lambda scan: scan.contrast != "T1"):
+        assert scan.to_mni is not None
         image, affine = _coarse(scan)
         voxel_to_mni = scan.to_mni @ affine
         if t1 := t1s.get(scan.subject) if scan.contrast != "T1" else None:
@@ -66,7 +75,7 @@ def prepare(scans: Sequence[RegisteredScan]) -> Iterator[Head]:
         yield head
 
 
-def _coarse(scan: RegisteredScan) -> tuple[Floats, Floats]:
+def _coarse(scan: ManifestRow) -> tuple[Floats, Floats]:
     """Read a scan with no voxel much finer than the network's pixels."""
     volume = read_volume(scan.path)
     steps = np.maximum(0.9 * PIXEL_MM / voxel_sizes(volume.affine), 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cbir.core.errors import UsageError, needs_extra
-from cbir.core.options import TRAINING_BATCH, TRAINING_STEPS
+from cbir.core.options import APPEARANCE_STEPS, TRAINING_BATCH, TRAINING_STEPS
 from cbir.core.progress import Progress, silent
 from cbir.io.readers import PathLike
 
@@ -20,6 +20,8 @@ class Recipe:
     batch_size: int
     seed: int
     start_from: str | None
+    pictures: str | None
+    appearance_steps: int
 
 
 def train(
@@ -31,19 +33,34 @@ def train(
     batch_size: int = TRAINING_BATCH,
     seed: int = 0,
     start_from: PathLike | None = None,
+    pictures: PathLike | None = None,
+    appearance_steps: int = APPEARANCE_STEPS,
+    download: bool = False,
     progress: Progress = silent,
 ) -> dict[str, float]:
-    """Train the dense descriptor on a manifest of registered scans, and return the last losses.
+    """Train and fit a Model, write it, and return the last losses. Call it again to resume.
 
-    The defaults are those of the weights that ship. `start_from` names weights to adapt. A run
-    that is cut off resumes from its checkpoint when it is called again.
+    Args:
+        manifest: Registered scans. Those of the split `valid`, if any, fit the calibration.
+        output: The Model to write.
+        split: The rows to train on.
+        steps: Of the coordinate network. With 0 it stays as it is.
+        batch_size: Slices in each step; three quarters as many for the appearance network.
+        seed: Of all that is random.
+        start_from: A Model whose coordinate network is adapted. What is not trained or fitted is
+            taken from it, and by default from the one that ships.
+        pictures: A manifest of upright slices with lesion masks. Both networks learn from them.
+        appearance_steps: Of the appearance network, if there are `pictures`. With 0 it stays.
+        download: Allow the two pretrained networks that it starts from to be fetched.
+        progress: Draws progress bars.
     """
-    if steps < 1 or batch_size < 2 or seed < 0:
-        raise UsageError("training needs at least 1 step, 2 slices in a batch, and a seed from 0")
+    if min(steps, appearance_steps, seed, batch_size - 2) < 0:
+        raise UsageError("training needs 2 slices in a batch, and steps and a seed from 0")
+    start, more = (None if path is None else os.fspath(path) for path in (start_from, pictures))
+    recipe = Recipe(
+        os.fspath(manifest), split, steps, batch_size, seed, start, more, appearance_steps
+    )
     with needs_extra("train", "training"):
         from cbir.training.trainer import run
 
-    start = None if start_from is None else os.fspath(start_from)
-    return run(
-        Recipe(os.fspath(manifest), split, steps, batch_size, seed, start), Path(output), progress
-    )
+        return run(recipe, Path(output), download, progress)

@@ -10,10 +10,12 @@ _SIZE = (CANVAS_PIXELS, CANVAS_PIXELS)
 _ROWS, _COLUMNS = np.indices(_SIZE, np.float32)
 
 
-def smooth_noise(rng: np.random.Generator, knots: int, channels: int = 1) -> Floats:
+def smooth_noise(
+    rng: np.random.Generator, knots: int, channels: int = 1, side: int = CANVAS_PIXELS
+) -> Floats:
     """Return a canvas of noise of about unit spread, with `knots` bumps to a side."""
     coarse = rng.standard_normal((knots, knots, channels), np.float32)
-    return np.asarray(cv2.resize(coarse, _SIZE, interpolation=cv2.INTER_CUBIC))
+    return np.asarray(cv2.resize(coarse, (side, side), interpolation=cv2.INTER_CUBIC))
 
 
 def blob(rng: np.random.Generator, centre: Floats, radius: float, roughness: float) -> Floats:

@@ -1,116 +1,124 @@
-"""The training loop."""
+"""A whole Model from a recipe: its networks, then its templates, then its calibration."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import DataLoader
 
-from cbir.core.errors import InputError, reading, saving
-from cbir.core.progress import Progress, silent
-from cbir.io.manifest import read_manifest
-from cbir.training.examples import Batch, batch
+from cbir.archive.settings import Settings, model_of
+from cbir.core.errors import InputError
+from cbir.core.outputs import check_replaceable, replacing
+from cbir.core.progress import Progress
+from cbir.io.manifest import ManifestRow, read_manifest
+from cbir.model.model import Model
+from cbir.training import calibrating, pictures, templates
+from cbir.training.appearance import losses as appearance_losses
+from cbir.training.appearance import network as appearance_network
+from cbir.training.appearance import pool
+from cbir.training.appearance.examples import Examples as AppearanceExamples
+from cbir.training.coordinates import losses, network
+from cbir.training.coordinates.examples import Examples
+from cbir.training.coordinates.optimiser import Muon
 from cbir.training.heads import Head, prepare
-from cbir.training.losses import WEIGHTS, painting, placing
-from cbir.training.network import Network, export, load
-from cbir.training.optimiser import Muon
+from cbir.training.pictures import Picture
 from cbir.training.recipe import Recipe
+from cbir.training.stages import Run, Stage
 
-CHECKPOINT_STEPS = 100
-PLACER_STEPS_TO_PAINTER = 9
-WARMUP_STEPS = 50
-LEARNING_RATES = (0.016, 0.003)  # of Muon and of Adam
-DECAY_SHARE = 0.7  # of the run, over which the rates fall to zero
-
-
-class Stage(NamedTuple):
-    """A part of the network, the steps in which it alone learns, and what it learns from."""
-
-    part: torch.nn.Module
-    steps: range
-    losses: Callable[[Network, Batch], dict[str, torch.Tensor]]
-    optimisers: list[torch.optim.Optimizer]
+STEPS_TO_ONE_OF_SYNTHESIS = 9
+MUON_RATE, ADAM_RATE, APPEARANCE_RATE = 0.016, 0.003, 0.002
+APPEARANCE_BATCH_SHARE = 0.75
+CALIBRATION_SPLIT = "valid"
 
 
-def run(recipe: Recipe, output: Path, progress: Progress = silent) -> dict[str, float]:
-    """Train the placer and then the painter, write the weights, and return the last losses."""
-    scans = read_manifest(Path(recipe.manifest), recipe.split)
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    torch.manual_seed(recipe.seed)
-    network = load(Path(recipe.start_from)) if recipe.start_from else Network()
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    last = recipe.steps + recipe.steps // PLACER_STEPS_TO_PAINTER
-    stages = [
-        Stage(network.placer, range(recipe.steps), placing, _optimisers(network.placer)),
-        Stage(network.painter, range(recipe.steps, last), painting, _optimisers(network.painter)),
-    ]
-    parts: list[Any] = [network, *(optimiser for stage in stages for optimiser in stage.optimisers)]
-
-    checkpoint = output.with_name(f"{output.name}.checkpoint")
-    first, means = _resume(checkpoint, recipe, parts) if checkpoint.exists() else (0, {})
-    _save(checkpoint, recipe, parts, first, means)  # fails now if the folder cannot be written
+def run(recipe: Recipe, output: Path, may_download: bool, progress: Progress) -> dict[str, float]:
+    """Write the Model, and return the last losses. What is not trained or fitted is inherited."""
+    scans, unseen = (_scans(recipe.manifest, split) for split in (recipe.split, CALIBRATION_SPLIT))
+    if not scans:
+        raise InputError(recipe.manifest, f"lists no scan in the split {recipe.split!r}")
+    rows, unseen_rows = (
+        read_manifest(Path(recipe.pictures), split) if recipe.pictures else []
+        for split in (recipe.split, CALIBRATION_SPLIT)
+    )
+    check_replaceable(output, [recipe.manifest, recipe.start_from or ""])
+    model = model_of(Settings(weights=recipe.start_from).make())
+    training = Run(output.with_name(f"{output.name}.checkpoint"), asdict(recipe), progress)
     heads = list(progress(prepare(scans), len(scans), "Reading scans"))
-    steps = range(first, last)
-    batches = _batches(heads, recipe, steps, device)
-    for step, drawn in progress(zip(steps, batches, strict=True), len(steps), "Training"):
-        stage = next(stage for stage in stages if step in stage.steps)
-        terms = _learn(network, stage, step, Batch(*(part.to(device) for part in drawn)))
-        means |= {name: 0.98 * means.get(name, term) + 0.02 * term for name, term in terms.items()}
-        if (step + 1) % CHECKPOINT_STEPS == 0:
-            _save(checkpoint, recipe, parts, step + 1, means)
-    with saving(output):
-        export(network.cpu(), output)
-    checkpoint.unlink()
-    return means
+    located = list(pictures.of_manifest(model, progress(rows, len(rows), "Locating pictures")))
+    if located and recipe.appearance_steps:
+        slices = [*located, *pool.of_heads(model, heads, recipe.seed)]
+        model = _appearance(model, recipe, training, slices, may_download)
+    if recipe.steps:
+        model = templates.fitted(
+            _coordinates(model, recipe, training, heads, located), scans, progress
+        )
+    if {scan.subject for scan in scans}.isdisjoint(scan.subject for scan in unseen):
+        model = calibrating.fitted(model, unseen, unseen_rows, scans, progress)
+    with replacing(output) as draft:
+        draft.write_bytes(model.content)
+    training.checkpoint.unlink()
+    return training.means
 
 
-def _learn(network: Network, stage: Stage, step: int, examples: Batch) -> dict[str, float]:
-    network.eval().zero_grad()
-    stage.part.train()
-    terms = stage.losses(network, examples)
-    torch.autograd.backward([WEIGHTS[name] * term for name, term in terms.items()])
-    done = stage.steps.index(step)
-    decayed = max(1 - (1 - done / len(stage.steps)) / DECAY_SHARE, 0)
-    pace = min((done + 1) / WARMUP_STEPS, 1 - decayed**0.5)
-    for optimiser, rate in zip(stage.optimisers, LEARNING_RATES, strict=True):
-        optimiser.param_groups[0]["lr"] = rate * pace
-        optimiser.step()
-    return {name: term.item() for name, term in terms.items()}
+def _scans(manifest: str, split: str) -> list[ManifestRow]:
+    scans = read_manifest(Path(manifest), split)
+    for scan in (scan for scan in scans if scan.to_mni is None):
+        raise InputError(manifest, f"{scan.columns['file']} needs a to_mni: 12 numbers, by rows")
+    return scans
 
 
-def _batches(heads: list[Head], recipe: Recipe, steps: range, on: torch.device) -> Iterable[Batch]:
-    """Draw batches in other processes: one keeps up with a CPU, and a GPU wants all there are."""
-    draw: Any = partial(batch, heads, recipe.batch_size, recipe.seed)
-    workers = torch.get_num_threads() if on.type == "cuda" else 1
-    return DataLoader(steps, batch_size=None, collate_fn=draw, num_workers=workers)  # type: ignore[arg-type]
+def _coordinates(
+    model: Model, recipe: Recipe, training: Run, heads: list[Head], located: list[Picture]
+) -> Model:
+    torch.manual_seed(recipe.seed)
+    both = network.load(model.part("coordinates.onnx")) if recipe.start_from else network.Network()
+    last = recipe.steps + recipe.steps // STEPS_TO_ONE_OF_SYNTHESIS
+    stages = (
+        ("Training", both.coordinates, range(recipe.steps), losses.of_coordinates),
+        (
+            "Training the T1 synthesis",
+            both.synthesis,
+            range(recipe.steps, last),
+            losses.of_synthesis,
+        ),
+    )
+    for name, part, steps, terms in stages:
+        hidden, other = list[torch.Tensor](), list[torch.Tensor]()
+        for title, weight in part.named_parameters():
+            (hidden if weight.ndim == 4 and "head" not in title else other).append(weight)
+        adam = torch.optim.Adam(other, 0, (0.9, 0.98), fused=True)
+        optimisers = (Muon(hidden, 0, weight_decay=0.04), MUON_RATE), (adam, ADAM_RATE)
+        draw = Examples(
+            heads, located, recipe.batch_size, recipe.seed, only_heads=part is both.synthesis
+        )
+        training.train(
+            Stage(name, both, part, steps, draw, partial(terms, both), losses.WEIGHTS, optimisers)
+        )
+    return model.replace(coordinates=network.export(both))
 
 
-def _optimisers(part: torch.nn.Module) -> list[torch.optim.Optimizer]:
-    hidden = list[torch.Tensor]()
-    other = list[torch.Tensor]()
-    for name, weight in part.named_parameters():
-        (hidden if weight.ndim == 4 and "head" not in name else other).append(weight)
-    return [Muon(hidden, 0, weight_decay=0.04), torch.optim.Adam(other, 0, (0.9, 0.98), fused=True)]
-
-
-def _save(path: Path, recipe: Recipe, parts: list[Any], step: int, means: dict[str, float]) -> None:
-    states = [part.state_dict() for part in parts]
-    draft = path.with_suffix(".draft")
-    with saving(draft), draft.open("wb") as file:
-        torch.save({"recipe": asdict(recipe), "states": states, "step": step, "means": means}, file)
-    draft.replace(path)
-
-
-def _resume(path: Path, recipe: Recipe, parts: list[Any]) -> tuple[int, dict[str, float]]:
-    with reading(path):
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        if saved["step"] == 0:
-            return 0, {}
-        if saved["recipe"] != asdict(recipe):
-            raise InputError(path, f"is of another run, {saved['recipe']}: delete it to start anew")
-        for part, state in zip(parts, saved["states"], strict=True):
-            part.load_state_dict(state)
-        return saved["step"], saved["means"]
+def _appearance(
+    model: Model, recipe: Recipe, training: Run, slices: list[Picture], may_download: bool
+) -> Model:
+    torch.manual_seed(recipe.seed)
+    start = appearance_network.pretrained(may_download)
+    tokens = pool.tokens_of(slices, pool.dinov2(may_download), training.progress)
+    size = max(round(APPEARANCE_BATCH_SHARE * recipe.batch_size), 2)
+    draw = AppearanceExamples(slices, tokens, size, recipe.seed)
+    learner = appearance_losses.Losses(start, len(draw.kinds))
+    free = [weight for weight in learner.parameters() if weight.requires_grad]
+    adam = torch.optim.AdamW(free, 0, (0.9, 0.98), weight_decay=0.05, fused=True)
+    steps, weights = range(recipe.appearance_steps), appearance_losses.WEIGHTS
+    training.train(
+        Stage(
+            "Training appearance",
+            learner,
+            learner,
+            steps,
+            draw,
+            learner,
+            weights,
+            [(adam, APPEARANCE_RATE)],
+        )
+    )
+    return model.replace(appearance=appearance_network.export(start, learner.prototypes))

@@ -10,9 +10,11 @@ from typer import Argument, Option
 
 import cbir
 from cbir.core.options import BIN_RULES, MEASURES
+from cbir.core.parameters import HintOptions
 from cbir_cli import options as o
 from cbir_cli.output import Output, Row, plain, say, table
-from cbir_cli.queries import choices
+
+WHOLE = 0.98  # of a region: its rim may always lie a voxel outside
 
 
 def select(
@@ -39,10 +41,11 @@ def select(
 ) -> None:
     """Give the slices of a scan, or of every indexed scan, that pass through a structure."""
     from cbir.core.workers import each
+    from cbir.io.names import Names
     from cbir.io.readers import each_scan
 
     output = Output(as_json, as_csv)
-    cut = choices(plane=plane)
+    cut: Any = {"plane": plane}
     if bool(scans) == bool(index) or (scans and (where or reference)):
         raise cbir.UsageError("name either scans, or an --index with its --where and --reference")
     results: Any
@@ -54,12 +57,14 @@ def select(
         )
 
     def records() -> Iterator[Row]:
-        names: list[str] = []
+        names = Names()
         for selection in output.successes(results, len(scans or results), "Selecting"):
+            if selection.coverage < WHOLE:
+                say(f"{selection.volume}: covers only {selection.coverage:.0%} of the {region}")
             yield selection.to_dict()
             try:
                 if export:
-                    selection.export(export / _unused(selection.volume, names))
+                    selection.export(export / names.unused(Path(selection.volume).name))
             except cbir.InputError as error:
                 output.fail(error)
 
@@ -89,14 +94,6 @@ def _ranges(numbers: list[int]) -> str:
     )
 
 
-def _unused(name: str, used: list[str]) -> str:
-    """Number a name that an earlier scan of this run had, so that nothing is overwritten."""
-    from cbir.io.names import unused_name
-
-    used.append(unused_name(Path(name).name, used))
-    return used[-1]
-
-
 def register(
     scans: Annotated[list[str], Argument(metavar="SCAN...", help="Volumes or series.")],
     to: Annotated[
@@ -123,6 +120,7 @@ def register(
 ) -> None:
     """Find the affine from each scan to the atlas, or to another scan."""
     from cbir.core.workers import each
+    from cbir.io.names import Names
     from cbir.io.readers import each_scan, read_volume
 
     output = Output(as_json, as_csv)
@@ -132,10 +130,10 @@ def register(
     results = each(partial(cbir.register, to=reference, frame=frame), each_scan(scans))
 
     def records() -> Iterator[Row]:
-        names: list[str] = []
+        names = Names()
         for found in output.successes(results, len(scans), "Registering"):
             if folder:
-                stem = folder / _unused(found.scan.name, names)
+                stem = folder / names.unused(found.scan.name)
                 found.save_matrix(f"{stem}_affine.txt")
                 found.save_itk(f"{stem}_affine.tfm")
                 if resampled:
@@ -160,6 +158,7 @@ def _show_affines(records: list[Row]) -> None:
         )
 
 
+@o.taking(HintOptions, "plane", "pixel_size_mm", "slice", "frame")
 def compare(
     a: Annotated[str, Argument(metavar="A", help="A slice, or a volume with --slice.")],
     b: Annotated[
@@ -171,27 +170,15 @@ def compare(
     bins: Annotated[
         str, Option(metavar="|".join(["N", *BIN_RULES]), help="Of the histograms.")
     ] = "32",
-    plane: o.Plane = None,
-    pixel_size: o.PixelSize = None,
-    number: o.SliceNumber = None,
-    frame: o.Frame = None,
     plot: o.Plot = None,
     as_json: o.Json = False,
     as_csv: o.Csv = False,
+    **hints: Any,
 ) -> None:
     """Align slice B with slice A, measure how alike they are, and draw the difference."""
     from cbir.baselines.measures import LOWER_IS_BETTER
 
-    found = cbir.compare(
-        a,
-        b,
-        elastic=elastic,
-        bins=bins,
-        pixel_size_mm=pixel_size,
-        slice=number,
-        frame=frame,
-        **choices(plane=plane),
-    )
+    found = cbir.compare(a, b, elastic=elastic, bins=bins, **hints)
     rows = [
         {
             "measure": name,
@@ -200,8 +187,8 @@ def compare(
         }
         for name in MEASURES
     ]
-    doubt = "" if found.confident else " (unsure: they do not both show a brain)"
-    title = f"{b} aligned with {a}; {found.bins} bins{doubt}"
+    unsure = "" if found.confident else " (unsure: they do not both show a brain)"
+    title = f"{b} aligned with {a}; {found.bins} bins{unsure}"
     Output(as_json, as_csv).emit([found.to_dict()], lambda _: table(rows, title))
     if plot:
         cbir.plot(found, plot)

@@ -14,7 +14,7 @@ from cbir_cli.output import Output, progress, say, table
 EXPERIMENTS = {
     "localisation": "Locate patients' slices in an atlas or a patient, and judge the answers.",
     "robustness": "Turn, enlarge and add noise to slices, and match them with their own scan.",
-    "retrieval": "Rank other patients' slices or scans for each slice, and judge the lists.",
+    "retrieval": "Search for each slice among the other patients, and judge the lists.",
 }
 
 app = typer.Typer(help="Measure any method on your own scans.", no_args_is_help=True)
@@ -60,8 +60,14 @@ def experiment(
         ),
     ] = None,
     relevant: Annotated[
-        str, Option(metavar="level|COLUMN", help="For retrieval: what makes a hit right.")
+        str, Option(metavar="level|mask|COLUMN", help="For retrieval: what makes a hit right.")
     ] = "level",
+    scope: Annotated[
+        str, Option(metavar="level|brain", help="For retrieval: that of search.")
+    ] = "level",
+    marked: Annotated[
+        bool, Option("--marked", help="For retrieval: search with each query's mask.")
+    ] = False,
     metadata: Annotated[
         Path | None, Option(metavar="CSV", help="A row for each patient or scan.")
     ] = None,
@@ -96,6 +102,8 @@ def experiment(
         references=reference or ["atlas"],
         truth=truth,
         relevant=relevant,
+        scope=scope,
+        marked=marked,
         metadata=metadata,
         split=split,
         group=group,
@@ -115,6 +123,8 @@ def experiment(
         {"table": table_name, **row} for table_name, rows in found.tables.items() for row in rows
     )
     output.emit(records, lambda _: table(readable(found.tables[name], tolerance), title))
+    if output.is_for_people and found.tables.get("paired"):
+        table(readable(found.tables["paired"], tolerance), "Paired, query by query:")
     say(f"Wrote {found.report} and {found.database}")
     output.finish()
 

@@ -1,7 +1,6 @@
 """`cbir index ...` and `cbir duplicates`."""
 
 from collections import defaultdict
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +8,9 @@ import typer
 from typer import Argument, Option
 
 import cbir
+from cbir.data import MODEL
 from cbir_cli import options as o
-from cbir_cli.output import Output, Row, progress, say, table
+from cbir_cli.output import Output, Row, plain, progress, say, table
 
 SKIPPED_NAMED = 5  # for each reason; --json lists them all
 
@@ -23,7 +23,9 @@ def add(
     index: o.IndexPath,
     paths: Annotated[
         list[Path] | None,
-        Argument(metavar="PATH...", help="Scans, or folders and zip files to search for them."),
+        Argument(
+            metavar="PATH...", help="Scans, pictures, or folders and zip or tar files to search."
+        ),
     ] = None,
     method: o.Method = None,
     preprocess: o.Preprocess = None,
@@ -44,7 +46,7 @@ def add(
         Option(metavar="IMAGE CSV", help="The atlas's label image, and the table of its names."),
     ] = None,
     metadata: Annotated[
-        Path | None, Option(metavar="CSV", help="A row for each patient or scan.")
+        Path | None, Option(metavar="TABLE", help="A row for each patient or scan.")
     ] = None,
     frame: o.Frame = None,
     scheduler: o.Scheduler = None,
@@ -94,14 +96,6 @@ def list_scans(index: o.IndexPath, as_json: o.Json = False, as_csv: o.Csv = Fals
     """List the volumes."""
     opened = cbir.Index(index)
 
-    def record(scan: cbir.IndexedScan) -> Row:
-        to_atlas = None if scan.to_atlas is None else scan.to_atlas.tolist()
-        return (
-            {"name": scan.name, "patient": scan.patient, "slices": scan.slices}
-            | asdict(scan)
-            | {"to_atlas": to_atlas}
-        )
-
     def flatten(scan: Row) -> list[Row]:
         row = {key: value for key, value in scan.items() if key != "metadata"} | {
             "planes": " ".join(scan["planes"])
@@ -118,7 +112,7 @@ def list_scans(index: o.IndexPath, as_json: o.Json = False, as_csv: o.Csv = Fals
         ]
         table(rows, f"{index}: {len(rows)} volumes, method {opened.method}")
 
-    Output(as_json, as_csv).emit(map(record, opened.scans), show, flatten)
+    Output(as_json, as_csv).emit(map(cbir.IndexedScan.to_dict, opened.scans), show, flatten)
 
 
 @app.command()
@@ -140,13 +134,57 @@ def check(index: o.IndexPath) -> None:
 
 
 @app.command()
+def repair(index: o.IndexPath) -> None:
+    """Keep all that damage has spared, and read the rest again where its sources exist."""
+    report = cbir.Index(index).repair(progress)
+    for note in (*report.notes, *(f"lost, as its source is gone: {name}" for name in report.lost)):
+        say(note)
+    print(f"{len(report.reread)} read again, {len(report.lost)} lost")
+
+
+@app.command()
+def upgrade(
+    context: typer.Context,
+    index: o.IndexPath,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FOLDER", help="Upgrade a copy there.")
+    ] = None,
+    weights: Annotated[
+        Path | None, Option(metavar="FILE|shipped", help="By default it keeps weights of your own.")
+    ] = None,
+    scheduler: o.Scheduler = None,
+    insecure: o.Insecure = False,
+) -> None:
+    """Move an index to the present format, and to the Model that ships. Run it again to resume."""
+    cluster = o.workers(context, scheduler, insecure, None)
+    model = MODEL if weights == Path("shipped") else weights
+    was_due = cbir.Index(index).upgrade(output, weights=model, cluster=cluster, progress=progress)
+    print(plain(f"{output or index} is {'upgraded' if was_due else 'up to date already'}"))
+
+
+@app.command()
 def compact(index: o.IndexPath) -> None:
     """Merge the index's segments."""
     cbir.Index(index).compact()
     print("The index is compact")
 
 
-def duplicates(index: o.IndexPath, as_json: o.Json = False, as_csv: o.Csv = False) -> None:
+def duplicates(
+    index: o.IndexPath,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="SCORE", help="By default it rises with the size of the index."),
+    ] = None,
+    plot: o.Plot = None,
+    as_json: o.Json = False,
+    as_csv: o.Csv = False,
+) -> None:
     """List scans that are probably the same person under different ids."""
-    pairs = [asdict(pair) for pair in cbir.duplicates(index, progress=progress)]
-    Output(as_json, as_csv).emit(pairs, lambda rows: table(rows, f"{len(rows)} probable pairs"))
+    output = Output(as_json, as_csv)
+    pairs = cbir.duplicates(index, threshold=threshold, progress=progress)
+    output.emit(
+        [p.to_dict() for p in pairs], lambda rows: table(rows, f"{len(rows)} probable pairs")
+    )
+    if plot and pairs:
+        cbir.plot(pairs, plot)
+        say(f"Wrote {plot}")

@@ -1,6 +1,7 @@
 """The entry point. Commands import the library only when they run, so `--help` stays fast."""
 
 import io
+import logging
 import os
 import sys
 import warnings
@@ -11,7 +12,7 @@ import typer
 import cbir
 from cbir.core.errors import CbirError, UsageError
 from cbir_cli import anatomy, evaluate, index, queries, tools
-from cbir_cli.output import complain
+from cbir_cli.output import Remarks, complain
 
 app = typer.Typer(
     help="Index brain MRI once; then locate any slice, and find its like in other patients. "
@@ -61,8 +62,17 @@ def main() -> None:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    logging.getLogger("cbir").addHandler(Remarks())
+    logging.getLogger("nibabel").addHandler(logging.NullHandler())
     try:
-        app()
+        try:
+            app()
+        finally:
+            sys.stdout.flush()
+    except OSError as error:  # such as a full disk behind standard output
+        complain(f"{error.filename or 'standard output'}: {error.strerror}")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit fails again
+        sys.exit(1)
     except CbirError as error:
         complain(error)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,6 +1,7 @@
 """Tables and progress bars for people; JSON Lines and CSV for programs."""
 
 import json
+import logging
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -28,6 +29,14 @@ def plain(value: object) -> str:
 def say(message: object) -> None:
     """Tell the user something, apart from the results."""
     print(plain(message), file=sys.stderr)
+
+
+class Remarks(logging.Handler):
+    """Passes on what the library logs: things left out that a user should know of."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """Print one."""
+        say(record.getMessage())
 
 
 def complain(error: object) -> None:

@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 from typer import Context, Option
 
 import cbir
-from cbir.core.options import DISTANCES, MEASURES, RANKINGS
+from cbir.core.options import level_in_words
+from cbir.core.parameters import HintOptions, SearchOptions
 from cbir_cli import options as o
 from cbir_cli.output import Output, Row, plain, say, table
 
@@ -15,6 +16,7 @@ T = TypeVar("T")
 REGIONS_SHOWN = 8
 
 
+@o.taking(HintOptions)
 def locate(
     context: Context,
     queries: o.Queries,
@@ -27,18 +29,13 @@ def locate(
     method: o.Method = None,
     preprocess: o.Preprocess = None,
     weights: o.Weights = None,
-    plane: o.Plane = None,
-    pixel_size: o.PixelSize = None,
-    hemisphere: o.Hemisphere = None,
-    convention: o.Convention = None,
-    number: o.SliceNumber = None,
-    frame: o.Frame = None,
     plot: o.Plot = None,
     tissue: Annotated[bool, Option("--tissue", help="Add the tissue map to the plot.")] = False,
     scheduler: o.Scheduler = None,
     insecure: o.Insecure = False,
     as_json: o.Json = False,
     as_csv: o.Csv = False,
+    **hints: Any,
 ) -> None:
     """Say where in the brain each slice lies. A volume is located as a stack."""
     output = Output(as_json, as_csv)
@@ -52,10 +49,7 @@ def locate(
         method=method,
         preprocess=preprocess,
         weights=weights,
-        pixel_size_mm=pixel_size,
-        slice=number,
-        frame=frame,
-        **choices(plane=plane, hemisphere=hemisphere, convention=convention),
+        **hints,
     )
     stacks = output.successes(results, len(queries), "Locating")
     drawn = list[cbir.Location]()
@@ -72,87 +66,25 @@ def locate(
     output.finish()
 
 
+@o.taking(SearchOptions)
 def search(
     context: Context,
     queries: o.Queries,
     index: Annotated[Path, Option(metavar="FOLDER", help="The index to search.")],
-    top: Annotated[int, Option(metavar="K", help="How many hits.")] = 10,
-    where: o.Where = None,
-    region: Annotated[
-        str | None, Option(metavar="NAME", help="Only this part of the query votes.")
-    ] = None,
-    like: Annotated[
-        list[str] | None, Option(metavar="VOLUME", help="More like this earlier hit. Repeatable.")
-    ] = None,
-    unlike: Annotated[
-        list[str] | None, Option(metavar="VOLUME", help="Fewer like this one. Repeatable.")
-    ] = None,
-    patient: Annotated[
-        str | None, Option(metavar="ID", help="Whose the query is, if its file does not say.")
-    ] = None,
-    own_patient: Annotated[
-        bool, Option("--own-patient", help="Let the query's own patient be a hit.")
-    ] = False,
-    every_scan: Annotated[
-        bool, Option("--every-scan", help="A hit for each scan, not each patient.")
-    ] = False,
-    exhaustive: Annotated[
-        bool, Option("--exhaustive", help="Let every scan vote, with no shortlist.")
-    ] = False,
-    rank: Annotated[
-        str,
-        Option(
-            metavar="|".join(RANKINGS), help="By local appearance, or by stored tissue features."
-        ),
-    ] = "anatomy",
-    distance: Annotated[
-        str, Option(metavar="NAME", help=f"For --rank tissue: {', '.join(DISTANCES)}.")
-    ] = "manhattan",
-    reduce: Annotated[
-        str | None, Option(metavar="pca:N|random:N", help="For --rank tissue.")
-    ] = None,
-    rerank: Annotated[
-        str | None,
-        Option(
-            metavar="MEASURE", help=f"Align the best hits and reorder them: {', '.join(MEASURES)}."
-        ),
-    ] = None,
-    plane: o.Plane = None,
-    pixel_size: o.PixelSize = None,
-    hemisphere: o.Hemisphere = None,
-    convention: o.Convention = None,
-    number: o.SliceNumber = None,
-    frame: o.Frame = None,
     plot: o.Plot = None,
     scheduler: o.Scheduler = None,
     insecure: o.Insecure = False,
     as_json: o.Json = False,
     as_csv: o.Csv = False,
+    **options: Any,
 ) -> None:
-    """Find the slices of other patients that are most like each query."""
+    """Find the slices of other patients that show what each query shows.
+
+    A query may also be the name of an indexed scan.
+    """
     output = Output(as_json, as_csv)
-    results = cbir.search_all(
-        queries,
-        index,
-        cluster=o.workers(context, scheduler, insecure, queries),
-        top=top,
-        where=where,
-        region=region,
-        like=like or (),
-        unlike=unlike or (),
-        patient=patient,
-        own_patient=own_patient,
-        every_scan=every_scan,
-        exhaustive=exhaustive,
-        rank=rank,
-        distance=distance,
-        reduce=reduce,
-        rerank=rerank,
-        pixel_size_mm=pixel_size,
-        slice=number,
-        frame=frame,
-        **choices(plane=plane, hemisphere=hemisphere, convention=convention),
-    )
+    cluster = o.workers(context, scheduler, insecure, queries)
+    results = cbir.search_all(queries, index, cluster=cluster, **options)
     drawn = list[cbir.SearchResult]()
     found = _kept(output.successes(results, len(queries), "Searching"), drawn if plot else None)
     output.emit((result.to_dict() for result in found), show_hits, hit_rows)
@@ -160,11 +92,6 @@ def search(
         cbir.plot(drawn, plot)
         say(f"Wrote {plot}")
     output.finish()
-
-
-def choices(**stated: object) -> Any:
-    """Pass on the options that take one of a few words, as typed. The library checks them."""
-    return stated
 
 
 def _kept(results: Iterable[T], keep: list[T] | None) -> Iterator[T]:
@@ -185,9 +112,8 @@ def show_locations(records: list[Row]) -> None:
 
 
 def _level(found: Row) -> str:
-    if found["plane"] == "sagittal" and not found["side_known"]:
-        return f"±{abs(found['level_mm']):.1f} mm"
-    return f"{found['level_mm']:+.1f} mm"
+    is_unsigned = found["plane"] == "sagittal" and not found["side_known"]
+    return level_in_words(found["plane"], found["level_mm"], found.get("error_mm"), is_unsigned)
 
 
 def _location_row(found: Row) -> Row:
@@ -212,7 +138,7 @@ def _location_row(found: Row) -> Row:
 
 def hit_rows(record: Row) -> Iterator[Row]:
     """Return a flat row for each hit of a search, or one that says why there are none."""
-    query = {key: record[key] for key in ("query", "query_slice", "confident")}
+    query = {key: record[key] for key in ("query", "query_slice", "confident", "alike")}
     if not record["hits"]:
         yield query | {"reason": record["reason"]}
     for rank, hit in enumerate(record["hits"], 1):
@@ -240,12 +166,14 @@ def show_hits(records: list[Row]) -> None:
             title += f": {record['plane']} at {_level(record)}"
         if not record["hits"]:
             title += f": no hits, as {record['reason']}"
-        elif not record["confident"]:
+        elif not record["alike"]:
+            title += " (nothing in the index is really alike: these are the nearest)"
+        if record["hits"] and not record["confident"] and record["scope"] == "level":
             title += " (unsure: the hits may be at another level)"
-        table([_hit_row(rank, hit) for rank, hit in enumerate(record["hits"], 1)], title)
+        table([_hit_row(rank, hit, record) for rank, hit in enumerate(record["hits"], 1)], title)
 
 
-def _hit_row(rank: int, hit: Row) -> Row:
+def _hit_row(rank: int, hit: Row, record: Row) -> Row:
     shares = "/".join(f"{100 * share:.0f}" for share in hit["tissue"].values())
     row = {
         "rank": rank,
@@ -254,6 +182,9 @@ def _hit_row(rank: int, hit: Row) -> Row:
         "score": f"{hit['score']:.3f}",
     }
     row |= {
+        "query slice": hit["query_slice"] if hit["query_slice"] != record["query_slice"] else None,
+        "plane": hit["plane"] if hit["plane"] != record["plane"] else None,
+        "place": None if hit["placed_confidently"] else "unsure",
         "measure": hit["measure"],
         "patient": hit["patient"] * (hit["patient"] != hit["volume"]),
     }

@@ -7,7 +7,8 @@ from typer import Argument, Option
 
 import cbir
 from cbir.core.errors import needs_extra
-from cbir.core.options import TRAINING_BATCH, TRAINING_STEPS
+from cbir.core.options import APPEARANCE_STEPS, TRAINING_BATCH, TRAINING_STEPS
+from cbir.data import MODEL
 from cbir_cli.output import progress, say, table
 from cbir_cli.queries import show_hits, show_locations
 
@@ -32,21 +33,29 @@ def train(
         Path, Argument(metavar="MANIFEST", help="A CSV of scans with their matrices to MNI space.")
     ],
     output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="The weights to write (ONNX).")
+        Path, Option("--output", "-o", metavar="FILE", help="The Model to write.")
     ] = Path("weights.onnx"),
     split: Annotated[str, Option(metavar="NAME", help="The rows to train on.")] = "train",
-    steps: Annotated[int, Option(metavar="N", help="How long to train.")] = TRAINING_STEPS,
+    steps: Annotated[int, Option(metavar="N", help="Of the coordinate network.")] = TRAINING_STEPS,
     batch_size: Annotated[int, Option(metavar="N", help="Slices in each step.")] = TRAINING_BATCH,
     seed: Annotated[int, Option(metavar="N", help="Of all that is random.")] = 0,
     start_from: Annotated[
         str | None,
         Option(metavar="FILE|shipped", help="Weights to adapt, in place of random ones."),
     ] = None,
+    pictures: Annotated[
+        Path | None, Option(metavar="CSV", help="Slices with lesion masks, for appearance too.")
+    ] = None,
+    appearance_steps: Annotated[
+        int, Option(metavar="N", help="Of the appearance network, if there are pictures.")
+    ] = APPEARANCE_STEPS,
+    download: Annotated[
+        bool,
+        Option("--download", help="Fetch the networks that it starts from, from huggingface.co."),
+    ] = False,
 ) -> None:
-    """Train the default descriptor on registered scans. Run it again to resume."""
-    from cbir.data import WEIGHTS
-
-    start = WEIGHTS if start_from == "shipped" else start_from
+    """Train and fit a Model. Run it again to resume."""
+    start = MODEL if start_from == "shipped" else start_from
     losses = cbir.train(
         manifest,
         output,
@@ -55,6 +64,9 @@ def train(
         batch_size=batch_size,
         seed=seed,
         start_from=start,
+        pictures=pictures,
+        appearance_steps=appearance_steps,
+        download=download,
         progress=progress,
     )
     table([losses], f"Wrote {output}; use it with --weights. Last losses:")

@@ -9,8 +9,10 @@ class StoreError(CbirError):
     """An index cannot be opened or written."""
 
 
-def damaged(path: object, cause: str) -> StoreError:
-    """Return the error for a file that is not as it was committed."""
-    return StoreError(
-        f"{path}: the index is damaged ({cause}): restore it from a copy, or index the scans again"
-    )
+class DamageError(StoreError):
+    """A file of an index is not as it was committed."""
+
+
+def damaged(path: object, cause: str, remedy: str = "run `cbir index repair`") -> DamageError:
+    """Return the error for such a file."""
+    return DamageError(f"{path}: the index is damaged ({cause}): {remedy}")

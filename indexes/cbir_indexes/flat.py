@@ -1,7 +1,7 @@
-"""Exact vectors in a flat FAISS index: bytes, packed bits or floats."""
+"""Exact vectors, bytes or floats, in a flat FAISS index."""
 
 import io
-from typing import Any, Literal
+from typing import Any
 
 import faiss
 import numpy as np
@@ -9,37 +9,32 @@ from numpy.typing import NDArray
 
 from cbir_indexes.files import Bytes
 
-Kind = Literal["bytes", "bits", "floats"]
 
-
-def serialise(kind: Kind, blocks: list[NDArray[Any]]) -> Bytes:
-    """Return the FAISS file of these (n, d) blocks, one after another."""
-    width = blocks[0].shape[1]
-    if kind == "bits":
-        binary = faiss.IndexBinaryFlat(8 * width)
-        for block in blocks:
-            binary.add(block)
-        return file_of(binary, faiss.write_index_binary)
-    direct = faiss.ScalarQuantizer.QT_8bit_direct
-    index = faiss.IndexScalarQuantizer(width, direct) if kind == "bytes" else faiss.IndexFlat(width)
+def serialise(blocks: list[NDArray[Any]]) -> Bytes:
+    """Return the FAISS file of these (n, d) blocks, one after another. They are its last bytes."""
+    width, direct = blocks[0].shape[1], faiss.ScalarQuantizer.QT_8bit_direct
+    is_bytes = blocks[0].dtype == np.uint8
+    index = faiss.IndexScalarQuantizer(width, direct) if is_bytes else faiss.IndexFlatL2(width)
     for block in blocks:
         index.add_sa_codes(np.ascontiguousarray(block).view(np.uint8))
     return file_of(index)
 
 
-def file_of(index: Any, write: Any = faiss.write_index) -> Bytes:
+def file_of(index: Any) -> Bytes:
     """Return the file of any FAISS index.
 
     `faiss.serialize_index` fails once SimpleITK is imported, which takes over its SWIG vector type.
     """
     file = io.BytesIO()
-    write(index, faiss.PyCallbackIOWriter(file.write))
+    faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
     return np.frombuffer(file.getbuffer(), np.uint8)
 
 
-def view(kind: Kind, file: Bytes) -> NDArray[Any]:
-    """Return the (n, d) vectors of a FAISS file without copying them. FAISS trusts its header."""
-    reader = faiss.ZeroCopyIOReader(faiss.swig_ptr(file), file.size)
-    index = faiss.read_index_binary(reader) if kind == "bits" else faiss.read_index(reader)
-    codes = file[file.size - index.ntotal * index.code_size :].reshape(-1, index.code_size)
-    return codes.view(np.float32) if kind == "floats" else codes
+def view(file: Bytes) -> Any:
+    """Return the index of a FAISS file, searched in place. FAISS trusts the file."""
+    return faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(file), file.size))
+
+
+def selecting(allowed: NDArray[np.bool_]) -> Any:
+    """Return the selector that passes over ids that are not True, inside a search."""
+    return faiss.IDSelectorBitmap(np.packbits(allowed, bitorder="little"))

@@ -11,8 +11,8 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
+from cbir_indexes import flat
 from cbir_indexes.files import Bytes
-from cbir_indexes.flat import file_of
 
 Ints = NDArray[np.integer[Any]]
 Floats = NDArray[np.floating[Any]]
@@ -39,23 +39,26 @@ class InvertedLists:
     @classmethod
     def view(cls, file: Bytes) -> "InvertedLists":
         """Search a FAISS file in place. The result must not be changed."""
-        return cls(faiss.read_index(faiss.ZeroCopyIOReader(faiss.swig_ptr(file), file.size)), file)
+        return cls(flat.view(file), file)
 
-    def __len__(self) -> int:
-        return int(self._index.ntotal)
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The width of a code, and the number of lists."""
+        return self._index.d, self._index.nlist
 
     def serialise(self) -> Bytes:
         """Return the FAISS file."""
-        return file_of(self._index)
+        return flat.file_of(self._index)
 
     def add(self, codes: Bytes, lists: Ints, ids: Ints) -> None:
         """File (n, width) codes under their lists and ids."""
         prefix = lists.astype("<i8")[:, None].view(np.uint8)[:, : self._index.coarse_code_size()]
         self._index.add_sa_codes(np.hstack([prefix, codes]), ids.astype(np.int64))
 
-    def take(self, file: Bytes, ids: list[int]) -> None:
-        """Add what a serialised index holds under these ids."""
-        other = faiss.read_index(faiss.PyCallbackIOReader(io.BytesIO(file.data).read))
+    def take(self, lists: "InvertedLists", ids: list[int]) -> None:
+        """Add what a viewed index holds under these ids."""
+        assert lists._file is not None
+        other = faiss.read_index(faiss.PyCallbackIOReader(io.BytesIO(lists._file.data).read))
         other.remove_ids(faiss.IDSelectorNot(faiss.IDSelectorBatch(np.array(ids, np.int64))))
         self._index.invlists.merge_from(other.invlists, 0)
         self._index.ntotal += other.ntotal
@@ -74,8 +77,7 @@ class InvertedLists:
         """
         self._index.parallel_mode = 1  # over a query's one list, so none: threads would cost more
         count, pointer = len(queries), faiss.swig_ptr
-        bits = np.packbits(allowed, bitorder="little")
-        options = faiss.SearchParametersIVF(sel=faiss.IDSelectorBitmap(bits), nprobe=1)
+        options = faiss.SearchParametersIVF(sel=flat.selecting(allowed), nprobe=1)
         vectors = queries.astype(np.float32, order="C")
         numbers = lists.astype(np.int64)
         unused = np.zeros(count, np.float32)

@@ -1,9 +1,13 @@
-"""A segment: three immutable files that hold the vectors, ids and blobs of some entries."""
+"""A segment: one immutable file with the vectors and arrays of some entries.
 
-import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+It holds a part for each name, in which the entries' rows follow one another, and then a directory
+in JSON. A part of vectors is a whole FAISS file, and so is a set of inverted lists.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,152 +15,193 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cbir_indexes import files, flat
-from cbir_indexes.errors import damaged
-from cbir_indexes.files import Bytes, Mapped, digest
+from cbir_indexes.files import Bytes, Pinned, Record, digest
 from cbir_indexes.lists import Ints, InvertedLists
 
-SUFFIXES = (".vectors.faiss", ".lists.faiss", ".data")
-HEADER_BYTES = 256  # covers all that FAISS reads of a flat file before its vectors
+ALIGNMENT = 64
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What a store holds: the kind of its vectors, and the shape of its inverted lists."""
+class Filed(NamedTuple):
+    """(m, width) codes, each for one of `list_count` inverted lists."""
 
-    kind: flat.Kind
-    code_width: int
+    codes: Bytes
+    lists: Ints
     list_count: int
 
 
 @dataclass(frozen=True)
 class Entry:
-    """The unit that is added and removed.
+    """The unit that is added and removed. Entries need not have the same names.
 
-    `vectors` (n, d) are kept exactly, each with one of the 64-bit `ids`. `codes` (m, width) go
-    into the inverted `lists` (m,), under the number of the entry. `blobs` are opaque.
+    `vectors` are (n, d) bytes or floats, kept exactly in FAISS. `arrays` are kept as they are.
+    `filed` codes go into inverted lists, under the id of the entry.
     """
 
-    vectors: NDArray[Any]
-    ids: NDArray[np.int64]
-    codes: Bytes
-    lists: Ints
-    blobs: Sequence[bytes]
+    vectors: Mapping[str, NDArray[Any]]
+    arrays: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    filed: Mapping[str, Filed] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        """Its bytes."""
+        codes = (filed.codes for filed in self.filed.values())
+        return sum(a.nbytes for a in (*self.vectors.values(), *self.arrays.values(), *codes))
 
 
-class Extent(NamedTuple):
-    """A row of the table `entries`: where an entry lies in its segment."""
+class Part:
+    """The rows of one name. Those of an entry are verified before they are first used."""
 
-    entry: int
-    segment: str
-    first_vector: int
-    vector_count: int
-    code_count: int
-    first_byte: int
-    byte_count: int
-    vectors_digest: str
-    ids_digest: str
-    blobs_digest: str
+    def __init__(self, file: Pinned, about: Mapping[str, Any]) -> None:
+        self._file, self._about = file, about
+        self._bytes = file.data[about["start"] : about["end"]]
+        self.is_vectors: bool = about["header"] > 0
+        self.entries: list[int] = about["entries"]
+        self.starts = np.cumsum([0, *about["counts"]])
+        self._unverified = dict(zip(self.entries, about["digests"], strict=True))
+        self._numbers = {entry: number for number, entry in enumerate(self.entries)}
+        rows = self._bytes[about["header"] :].view(about["dtype"])
+        self._rows: NDArray[Any] = rows.reshape(self.starts[-1], *about["shape"])
 
+    def of(self, entry: int) -> NDArray[Any] | None:
+        """Return an entry's rows, in place on the disk."""
+        if (number := self._numbers.get(entry)) is None:
+            return None
+        rows = self._rows[self.starts[number] : self.starts[number + 1]]
+        if expected := self._unverified.get(entry):
+            self._file.verify(rows, expected)
+            self._unverified.pop(entry, None)
+        return rows
 
-class Record(NamedTuple):
-    """A row of the table `segments`."""
+    @cached_property
+    def rows(self) -> NDArray[Any]:
+        """The rows of every entry."""
+        for entry in self.entries:
+            self.of(entry)
+        return self._rows
 
-    segment: str
-    entry_count: int
-    byte_count: int
-    header_digest: str
-    lists_digest: str
+    @cached_property
+    def index(self) -> Any:
+        """The FAISS index of every entry's vectors."""
+        self._file.verify(self._bytes[: self._about["header"]], self._about["header_digest"])
+        _ = self.rows
+        return flat.view(self._bytes)
 
 
 class Segment:
-    """An open segment. Every part is verified before it is first used."""
+    """An open segment. Nothing is read until it is asked for."""
 
-    def __init__(self, folder: Path, record: Record, layout: Layout) -> None:
-        self.record = record
-        self._kind = layout.kind
-        mapped = [Mapped.open(folder / f"{record.segment}{suffix}") for suffix in SUFFIXES]
-        self._flat, self._lists, self._data = mapped
-        self._verified: set[int] = set()
-        if sum(file.data.size for file in mapped) != record.byte_count:
-            raise damaged(folder / f"{record.segment}.*", "a file has the wrong size")
+    def __init__(self, folder: Path, record: Record) -> None:
+        self.file = file = Pinned(folder, record)
+        self._parts: dict[str, Part] = {}
+        self._lists: dict[str, InvertedLists] = {}
+        self._directory: Callable[[], Any] = cache(
+            lambda: json.loads(file.data[record.start :].tobytes())
+        )
 
-    @cached_property
-    def vectors(self) -> NDArray[Any]:
-        """All vectors, unverified."""
-        self._flat.verify(self.record.header_digest, self._flat.data[:HEADER_BYTES])
-        return flat.view(self._kind, self._flat.data)
+    @property
+    def entries(self) -> list[int]:
+        """The ids that it holds."""
+        return list(self._directory()["entries"])
 
-    @cached_property
-    def lists_file(self) -> Bytes:
-        """The serialised inverted lists."""
-        self._lists.verify(self.record.lists_digest)
-        return self._lists.data
+    def part(self, name: str) -> Part | None:
+        """Return the rows of one name."""
+        if name not in self._parts and (about := self._directory()["parts"].get(name)):
+            self._parts[name] = Part(self.file, about)
+        return self._parts.get(name)
 
-    @cached_property
-    def lists(self) -> InvertedLists:
-        """The inverted lists, searched in place."""
-        return InvertedLists.view(self.lists_file)
+    def lists(self, name: str) -> InvertedLists | None:
+        """Return a set of inverted lists, to be searched in place."""
+        if name not in self._lists and (about := self._directory()["lists"].get(name)):
+            content = self.file.data[about["start"] : about["end"]]
+            self.file.verify(content, about["digest"])
+            self._lists[name] = InvertedLists.view(content)
+        return self._lists.get(name)
 
-    def read(self, extent: Extent) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """Return an entry's vectors and ids."""
-        vectors = self.vectors[extent.first_vector :][: extent.vector_count]
-        ids = self._data.data[extent.first_byte :][: 8 * extent.vector_count]
-        if extent.entry not in self._verified:
-            self._flat.verify(extent.vectors_digest, vectors)
-            self._data.verify(extent.ids_digest, ids)
-            self._verified.add(extent.entry)
-        return vectors, ids.view(np.int64)
+    def all_lists(self) -> dict[str, InvertedLists]:
+        """Return every set of inverted lists."""
+        return {
+            n: lists for n in self._directory()["lists"] if (lists := self.lists(n)) is not None
+        }
 
-    def packed_blobs(self, extent: Extent) -> Bytes:
-        """Return an entry's blobs as `pack` left them."""
-        packed = self._data.data[extent.first_byte :][8 * extent.vector_count : extent.byte_count]
-        self._data.verify(extent.blobs_digest, packed)
-        return packed
+    def entry(self, entry: int) -> Entry:
+        """Return all of an entry but its codes in the inverted lists."""
+        vectors, arrays = dict[str, NDArray[Any]](), dict[str, NDArray[Any]]()
+        for name in self._directory()["parts"]:
+            if (part := self.part(name)) and (rows := part.of(entry)) is not None:
+                (vectors if part.is_vectors else arrays)[name] = rows
+        return Entry(vectors, arrays)
 
-
-def pack(blobs: Sequence[bytes]) -> Bytes:
-    """Join blobs behind a table of their offsets, padded so that what follows stays aligned."""
-    offsets = np.cumsum([8 * (len(blobs) + 1), *map(len, blobs)], dtype="<i8")
-    return np.frombuffer(b"".join([offsets.tobytes(), *blobs, bytes(-offsets[-1] % 8)]), np.uint8)
-
-
-def unpack(packed: Bytes, number: int) -> bytes:
-    """Return one of the blobs that `pack` joined."""
-    start, end = packed[8 * number : 8 * number + 16].view("<i8")
-    return packed[start:end].tobytes()
+    def check_shared(self) -> None:
+        """Verify what is of no one entry: the directory, FAISS's headers and the lists."""
+        self.all_lists()
+        for about in self._directory()["parts"].values():
+            header = self.file.data[about["start"] :][: about["header"]]
+            self.file.verify(header, about["header_digest"])
 
 
 def write(
-    folder: Path,
-    layout: Layout,
-    entries: Mapping[int, Entry],
-    kept: Sequence[tuple[Segment, list[Extent]]],
-) -> tuple[Record, list[Extent]]:
+    folder: Path, kept: Sequence[tuple[Segment, list[int]]], new: Mapping[int, Entry]
+) -> Record:
     """Write a segment of the entries that are `kept` from older segments, and of new ones."""
-    lists = InvertedLists.empty(layout.code_width, layout.list_count)
-    parts = []
-    for old, extents in kept:
-        lists.take(old.lists_file, [extent.entry for extent in extents])
-        parts += [(e.entry, e.code_count, *old.read(e), old.packed_blobs(e)) for e in extents]
-    for number, new in entries.items():
-        lists.add(new.codes, new.lists, np.full(len(new.codes), number))
-        parts.append((number, len(new.codes), new.vectors, new.ids, pack(new.blobs)))
+    entries = {number: old.entry(number) for old, numbers in kept for number in numbers} | {**new}
+    directory: dict[str, Any] = {"entries": list(entries), "parts": {}, "lists": {}}
+    path, size = folder / files.new_name("segment"), 0
 
-    name = secrets.token_hex(8)
-    extents = []
-    row = 0
-    byte = 0
-    for number, code_count, vectors, ids, blobs in parts:
-        size = ids.nbytes + blobs.nbytes
-        digests = map(digest, (vectors, ids, blobs))
-        extents.append(Extent(number, name, row, len(ids), code_count, byte, size, *digests))
-        row, byte = row + len(ids), byte + size
-    flat_file = flat.serialise(layout.kind, [p[2] for p in parts])
-    lists_file = lists.serialise()
-    data = [chunk for part in parts for chunk in part[3:]]
-    contents: list[Sequence[files.Chunk]] = [[flat_file], [lists_file], data]
-    for suffix, chunks in zip(SUFFIXES, contents, strict=True):
-        files.write(folder / f"{name}{suffix}", chunks)
-    size = flat_file.size + lists_file.size + byte
-    digests = map(digest, (flat_file[:HEADER_BYTES], lists_file))
-    return Record(name, len(parts), size, *digests), extents
+    def placed(about: dict[str, Any], chunks: Sequence[NDArray[Any]]) -> Iterator[files.Chunk]:
+        nonlocal size
+        padding = -(size + about.get("header", 0)) % ALIGNMENT
+        about["start"] = size + padding
+        about["end"] = size = about["start"] + sum(chunk.nbytes for chunk in chunks)
+        yield bytes(padding)
+        yield from chunks
+
+    def content() -> Iterator[files.Chunk]:
+        for name in sorted({n for e in entries.values() for n in (*e.vectors, *e.arrays)}):
+            directory["parts"][name], chunks = _part(name, entries)
+            yield from placed(directory["parts"][name], chunks)
+        for name, lists in _merged_lists(kept, new).items():
+            directory["lists"][name] = {"digest": digest(file := lists.serialise())}
+            yield from placed(directory["lists"][name], [file])
+        yield json.dumps(directory).encode()
+
+    files.write(path, content())
+    return Record(path.name, path.stat().st_size, digest(json.dumps(directory).encode()), size)
+
+
+def _part(name: str, entries: Mapping[int, Entry]) -> tuple[dict[str, Any], list[NDArray[Any]]]:
+    vectors = {number: e.vectors[name] for number, e in entries.items() if name in e.vectors}
+    blocks = vectors or {
+        number: e.arrays[name] for number, e in entries.items() if name in e.arrays
+    }
+    first, *_ = rows = list(blocks.values())
+    chunks = [flat.serialise(rows)] if vectors else rows
+    header = sum(chunk.nbytes for chunk in chunks) - sum(block.nbytes for block in rows)
+    about = {
+        "dtype": first.dtype.str,
+        "shape": first.shape[1:],
+        "header": header,
+        "header_digest": digest(chunks[0][:header]),
+        "entries": list(blocks),
+        "counts": list(map(len, rows)),
+        "digests": list(map(digest, rows)),
+    }
+    return about, chunks
+
+
+def _merged_lists(
+    kept: Sequence[tuple[Segment, list[int]]], new: Mapping[int, Entry]
+) -> dict[str, InvertedLists]:
+    merged: dict[str, InvertedLists] = {}
+
+    def named(name: str, width: int, count: int) -> InvertedLists:
+        if name not in merged:
+            merged[name] = InvertedLists.empty(width, count)
+        return merged[name]
+
+    for old, numbers in kept:
+        for name, lists in old.all_lists().items():
+            named(name, *lists.shape).take(lists, numbers)
+    for number, entry in new.items():
+        for name, (codes, chosen, count) in entry.filed.items():
+            named(name, codes.shape[1], count).add(codes, chosen, np.full(len(codes), number))
+    return merged

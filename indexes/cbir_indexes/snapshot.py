@@ -1,121 +1,112 @@
 """Reading a store. A snapshot is one commit, whatever a writer does meanwhile."""
 
-import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from bisect import bisect_right
 from pathlib import Path
 from typing import Any
 
-import duckdb
+import faiss
 import numpy as np
 from numpy.typing import NDArray
 
-from cbir_indexes import catalogue
-from cbir_indexes.errors import StoreError, damaged
-from cbir_indexes.files import Bytes, Mapped
+from cbir_indexes import flat, pointer
+from cbir_indexes.catalogue import Catalogue, Schema
+from cbir_indexes.errors import DamageError, StoreError
+from cbir_indexes.files import Bytes, Pinned
 from cbir_indexes.lists import Floats, Ints
-from cbir_indexes.segment import Extent, Layout, Record, Segment, unpack
+from cbir_indexes.pointer import Pointer
+from cbir_indexes.segment import Part, Segment
 
-FORMAT = 1
-POINTER = "index.json"
-
-
-@dataclass(frozen=True)
-class Pointer:
-    """The one file that changes: it names the catalogue of the last commit."""
-
-    format: int
-    catalogue: str
-    digest: str
-
-    @classmethod
-    def read(cls, folder: Path) -> "Pointer":
-        """Read a store's pointer."""
-        path = folder / POINTER
-        if not path.is_file():
-            raise StoreError(f"{folder}: is not an index (it has no {POINTER})")
-        try:
-            fields = json.loads(path.read_bytes())
-            if fields["format"] > FORMAT:
-                raise StoreError(
-                    f"{folder}: has format {fields['format']}, newer than the {FORMAT} that this "
-                    "cbir reads: upgrade cbir"
-                )
-            return cls(fields["format"], Path(fields["catalogue"]).name, fields["digest"])
-        except (ValueError, TypeError, KeyError) as error:
-            raise damaged(path, "it cannot be parsed") from error
-
-    def encode(self) -> bytes:
-        """Return the content of the file."""
-        return json.dumps(asdict(self), indent=2).encode() + b"\n"
+Bools = NDArray[np.bool_]
 
 
 class Snapshot:
-    """The last commit of the store in `folder`. Safe to share between threads."""
+    """The last commit of the store in `folder`, or an empty one. Safe to share between threads.
 
-    def __init__(self, folder: Path) -> None:
+    Opening reads the pointer and holds on to the files that it names, and no more.
+    """
+
+    def __init__(self, folder: Path, schema: Schema, *, empty: bool = False) -> None:
         self.folder = folder
         while True:
-            self.pointer = Pointer.read(folder)
+            self.content = b"" if empty else pointer.read(folder)
+            self.pointer = Pointer() if empty else Pointer.decode(folder, self.content)
             try:
-                self._open()
-                return
-            except (OSError, duckdb.IOException) as error:
-                if not self.is_stale():  # otherwise a newer commit has just deleted these files
-                    raise damaged(folder, " ".join(str(error).split())) from error
-
-    def _open(self) -> None:
-        path = self.folder / self.pointer.catalogue
-        Mapped.open(path).verify(self.pointer.digest)
-        self._database = catalogue.open_read_only(path)
-        self.layout = Layout(*self.rows("FROM layout")[0])
-        records = map(Record._make, self.rows("FROM segments"))
-        self.segments = {r.segment: Segment(self.folder, r, self.layout) for r in records}
-        self.extents = {e.entry: e for e in map(Extent._make, self.rows("FROM entries"))}
+                self.catalogue = Catalogue(folder, self.pointer.tables, schema)
+                self.segments = [Segment(folder, record) for _, record in self.pointer.segments]
+                self.attachments = {
+                    n: Pinned(folder, r) for n, r in self.pointer.attachments.items()
+                }
+            except OSError as error:
+                raise StoreError(f"{folder}: cannot be read: {error.strerror}") from error
+            if empty or not self.is_stale():  # else a newer commit may have deleted some first
+                break
+        self._firsts = [first for first, _ in self.pointer.segments]
 
     def is_stale(self) -> bool:
         """Tell whether there is a newer commit."""
-        return Pointer.read(self.folder) != self.pointer
+        return pointer.read(self.folder) != self.content
 
-    def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        """Query the catalogue."""
-        return self._database.cursor().execute(sql, parameters).fetchall()
+    def segment_of(self, entry: int) -> Segment | None:
+        """Return the one segment that may hold an entry."""
+        number = bisect_right(self._firsts, entry)
+        return self.segments[number - 1] if number else None
 
-    def columns(self, sql: str, parameters: Sequence[object] = ()) -> dict[str, Any]:
-        """Query the catalogue for one array per column."""
-        return self._database.cursor().execute(sql, parameters).fetchnumpy()
+    def read(self, entry: int, name: str) -> NDArray[Any] | None:
+        """Return an entry's vectors or array of this name, in place on the disk."""
+        part = (segment := self.segment_of(entry)) and segment.part(name)
+        return part.of(entry) if part else None
 
-    def read(self, entry: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """Return an entry's vectors and ids, in place on the disk."""
-        extent = self.extents[entry]
-        return self.segments[extent.segment].read(extent)
+    def read_all(self, name: str) -> tuple[Ints, NDArray[Any]]:
+        """Return the entry of every row of this name, and the rows, in the order of `nearest`."""
+        parts = self._parts(name)
+        entries = [np.repeat(part.entries, np.diff(part.starts)) for part in parts]
+        if not parts:
+            return np.zeros(0, int), np.zeros(0, int)
+        return np.concatenate(entries), np.concatenate([part.rows for part in parts])
 
-    def blob(self, entry: int, number: int) -> bytes:
-        """Return one of an entry's blobs."""
-        extent = self.extents[entry]
-        return unpack(self.segments[extent.segment].packed_blobs(extent), number)
+    def nearest(self, name: str, query: Floats, count: int, allowed: Bools) -> tuple[Ints, Floats]:
+        """Return the `count` `allowed` rows nearest to a vector, and their squared distances."""
+        rows, distances, first = [np.zeros(0, int)], [np.zeros(0)], 0
+        for part in self._parts(name):
+            own = allowed[first : first + part.starts[-1]]
+            if wanted := min(count, int(own.sum())):
+                options = faiss.SearchParameters(sel=flat.selecting(own))
+                squares, found = part.index.search(query[None], wanted, params=options)
+                rows.append(first + found[0])
+                distances.append(squares[0])
+            first += len(own)
+        best = np.argsort(np.concatenate(distances), kind="stable")[:count]
+        return np.concatenate(rows)[best], np.concatenate(distances)[best]
 
     def tally(
-        self, codes: Bytes, lists: Ints, weights: Floats, radius: float, allowed: NDArray[np.bool_]
+        self, name: str, codes: Bytes, lists: Ints, weights: Floats, radius: float, allowed: Bools
     ) -> Floats:
-        """Search the inverted lists, and return the votes of each entry that is `allowed`.
+        """Search a set of inverted lists, and return the votes of each entry that is `allowed`.
 
         A code gives its weight to an equal one, falling to nothing at the squared `radius`.
         """
         votes = np.zeros(len(allowed))
-        for segment in self.segments.values():
-            queries, entries, distances = segment.lists.within(codes, lists, radius, allowed)
+        for found in filter(None, (segment.lists(name) for segment in self.segments)):
+            queries, entries, distances = found.within(codes, lists, radius, allowed)
             votes += np.bincount(entries, weights[queries] * (1 - distances / radius), len(votes))
         return votes
 
-    def check(self) -> None:
-        """Verify every checksum, and that FAISS holds just what the catalogue lists."""
-        listed = {name: np.zeros(3, int) for name in self.segments}
-        for extent in self.extents.values():
-            self.read(extent.entry)
-            self.segments[extent.segment].packed_blobs(extent)
-            listed[extent.segment] += 1, extent.vector_count, extent.code_count
-        for name, segment in self.segments.items():
-            held = segment.record.entry_count, len(segment.vectors), len(segment.lists)
-            if held != tuple(listed[name]):
-                raise damaged(self.folder / name, "FAISS and DuckDB disagree on what it holds")
+    def sound_entries(self) -> set[int]:
+        """Verify every segment, and return the entries that are whole."""
+        sound = set()
+        for segment in self.segments:
+            for entry in segment.entries if passes(segment.check_shared) else ():
+                sound |= {entry} if passes(segment.entry, entry) else set()
+        return sound
+
+    def _parts(self, name: str) -> list[Part]:
+        return [part for segment in self.segments if (part := segment.part(name))]
+
+
+def passes(check: Any, *arguments: object) -> bool:
+    """Tell whether a call meets no damage."""
+    try:
+        check(*arguments)
+    except DamageError:
+        return False
+    return True

@@ -1,6 +1,8 @@
 """The JSON API. A query is the body of the request; everything else is a parameter."""
 
 import io
+from collections.abc import Callable
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -13,11 +15,12 @@ from starlette.exceptions import HTTPException
 import cbir
 from cbir.api.demo import SAMPLES, sample
 from cbir.api.drawing import encode
-from cbir.api.hints import HintOptions, Hints
+from cbir.api.hints import Hints
 from cbir.api.location import Target
-from cbir.core.options import Convention, Hemisphere, Plane
+from cbir.core.options import Plane
+from cbir.core.parameters import HintOptions, SearchParameters, declared
 from cbir.io.tables import write_table
-from cbir.localisation.dense import shipped
+from cbir.model.model import shipped
 from cbir_cli.queries import hit_rows
 from cbir_cli.viewer import pictures
 from cbir_cli.viewer.guard import Guard
@@ -28,20 +31,25 @@ MAX_HITS = 100
 router = APIRouter(prefix="/api")
 
 
-def _hints(
-    plane: Plane | None = None,
-    pixel_size_mm: float | None = None,
-    hemisphere: Hemisphere | None = None,
-    convention: Convention | None = None,
-    number: Annotated[int | None, Query(alias="slice")] = None,
-) -> HintOptions:
-    return {
-        "plane": plane,
-        "pixel_size_mm": pixel_size_mm,
-        "hemisphere": hemisphere,
-        "convention": convention,
-        "slice": number,
-    }
+def _taking(keywords: Any, *names: str) -> Callable[..., Any]:
+    """Return a dependency that takes some of the library's keywords from the query string."""
+
+    def given(**values: Any) -> Any:
+        return values
+
+    given.__signature__ = Signature(  # type: ignore[attr-defined]
+        [
+            Parameter(
+                name,
+                Parameter.KEYWORD_ONLY,
+                default=Query(about.default, description=about.help),
+                annotation=about.kind | None,
+            )
+            for name, about in declared(keywords).items()
+            if name in names
+        ]
+    )
+    return given
 
 
 def _index(request: Request) -> cbir.Index:
@@ -52,7 +60,13 @@ def _index(request: Request) -> cbir.Index:
 
 
 Upload = Annotated[cbir.Slice | cbir.Volume, Depends(read_upload)]
-Stated = Annotated[HintOptions, Depends(_hints)]
+Stated = Annotated[
+    HintOptions,
+    Depends(_taking(HintOptions, "plane", "pixel_size_mm", "hemisphere", "convention", "slice")),
+]
+# Not the mask, which would let a client name a path.
+_ASKED = "scope", "where", "region", "patient", "like", "unlike", "rank", "whole_scan"
+Asked = Annotated[Any, Depends(_taking(SearchParameters, *_ASKED))]
 Index = Annotated[cbir.Index, Depends(_index)]
 
 
@@ -101,26 +115,12 @@ def search(
     index: Index,
     scan: Upload,
     hints: Stated,
+    asked: Asked,
     top: Annotated[int, Query(ge=1, le=MAX_HITS)] = 12,
-    where: str | None = None,
-    region: str | None = None,
-    patient: str | None = None,
-    like: Annotated[list[str] | None, Query()] = None,
-    unlike: Annotated[list[str] | None, Query()] = None,
     form: Annotated[Literal["json", "csv"], Query(alias="format")] = "json",
 ) -> Response:
     """Search the index: the keys of `cbir search --json`, and a picture of each hit; or CSV."""
-    result = cbir.search(
-        scan,
-        index,
-        top=top,
-        where=where,
-        region=region,
-        patient=patient,
-        like=like or (),
-        unlike=unlike or (),
-        **hints,
-    )
+    result = cbir.search(scan, index, top=top, **asked, **hints)
     record = result.to_dict()
     if form == "csv":
         write_table(text := io.StringIO(), hit_rows(record))
@@ -141,9 +141,11 @@ def stored_slice(
     if volume is None:
         return {"picture": pictures.stored(pictures.atlas(plane), number)}
     archive = _index(request).archive
-    if (volume, plane) not in archive.entries:
+    if (volume, plane) not in archive.stacks.entries:
         raise cbir.UsageError(f"the index has no {plane} volume {volume!r}")
-    return {"picture": pictures.stored(Target(archive, archive.entries[volume, plane]), number)}
+    return {
+        "picture": pictures.stored(Target(archive, archive.stacks.entries[volume, plane]), number)
+    }
 
 
 def create_app(index: cbir.Index | None = None, token: str | None = None) -> FastAPI:
@@ -154,6 +156,7 @@ def create_app(index: cbir.Index | None = None, token: str | None = None) -> Fas
         openapi_url="/api/openapi.json",
         docs_url=None,
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.index = index
     app.include_router(router)

@@ -11,11 +11,13 @@ from cbir.api import drawing
 from cbir.api.hints import Hints
 from cbir.api.location import Target
 from cbir.archive import builtin
+from cbir.archive.settings import Settings
+from cbir.atlas.atlas import ICBM152
 from cbir.core.arrays import Array
 from cbir.core.geometry import normal
 from cbir.core.options import Plane
 from cbir.core.resampling import View
-from cbir.localisation.dense import shipped
+from cbir.model.model import shipped
 
 MAX_SLICE_SIDE = 512
 SIDE_VIEWS: dict[Plane, tuple[Plane, int]] = {
@@ -34,7 +36,7 @@ def url(picture: Array, kind: str = "jpeg") -> str:
 
 def atlas(plane: Plane) -> Target:
     """Return the built-in atlas in a plane."""
-    return Target(builtin.atlas(shipped(), plane), 0)
+    return Target(builtin.index_of(ICBM152, Settings().make(), plane), 0)
 
 
 def stored(target: Target, number: int) -> str:
@@ -98,7 +100,7 @@ def of_volume(volume: cbir.Volume, plane: Plane | None) -> dict[str, Any]:
     """Return every slice as an upright PNG, with the hints that make a query of one."""
     opened = Hints(plane=plane).open(volume, shipped())
     stack = opened.stack
-    placed = opened.placed
+    registered = opened.registered
     volume = opened.stack.volume
     size_mm = np.linalg.norm(stack.grid.affine[:3, :2], axis=0)
     pixel_mm = max(size_mm.min(), (size_mm * stack.grid.shape).max() / MAX_SLICE_SIDE)
@@ -111,10 +113,10 @@ def of_volume(volume: cbir.Volume, plane: Plane | None) -> dict[str, Any]:
     ]
     return {
         "plane": stack.grid.plane,
-        "pixel_size_mm": float(pixel_mm) if placed or volume.sized else None,
+        "pixel_size_mm": float(pixel_mm) if registered or volume.sized else None,
         "convention": "radiological" if volume.side_known else None,
-        "first": sorted(placed.features)[len(placed.features) // 2]
-        if placed and not plane
+        "first": sorted(registered.features)[len(registered.features) // 2]
+        if registered and not plane
         else len(stack) // 2,
         "slices": slices,
     }

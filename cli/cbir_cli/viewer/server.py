@@ -1,5 +1,6 @@
 """Starting the viewer."""
 
+import secrets
 import socket
 import sys
 import webbrowser
@@ -29,6 +30,7 @@ def run(folder: Path | None, host: str, port: int, token: str | None, browser: b
         )
     index = None if folder is None else cbir.Index(folder)
     if index:
+        token = token or secrets.token_urlsafe(24)  # other users can reach loopback too
         say(f"{folder}: {len(index.scans)} volumes")
     try:
         listener = socket.create_server(

@@ -11,7 +11,10 @@ from starlette.concurrency import run_in_threadpool
 import cbir
 
 MAX_BYTES = 256 << 20
-_SUFFIX = re.compile(r"\.(nii(\.gz)?|mgz|mgh|nrrd|png|jpe?g|tiff?|bmp|webp|zip)$", re.IGNORECASE)
+_SUFFIX = re.compile(
+    r"\.(nii(\.gz)?|mgz|mgh|mnc|nrrd|png|jpe?g|tiff?|bmp|webp|zip|tar(\.gz)?|tgz|dcm\.gz)$",
+    re.IGNORECASE,
+)
 
 
 async def read_upload(

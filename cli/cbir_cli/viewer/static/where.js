@@ -22,9 +22,10 @@ export function showLocation(found) {
     $("details").textContent = `${capital(found.reason)}.`;
     return;
   }
-  const level = isUnsigned(found) ? `±${Math.abs(found.level_mm).toFixed(1)} mm` : signed(found.level_mm);
-  const axis = { axial: "z", coronal: "y", sagittal: "x" }[found.plane];
-  $("level").textContent = `${capital(found.plane)}, MNI ${axis} ${found.confident ? "=" : "≈"} ${level}`;
+  const letter = { axial: "z", coronal: "y", sagittal: "x" }[found.plane];
+  const [axis, level] = isUnsigned(found) ? [`|${letter}|`, Math.abs(found.level_mm)] : [letter, found.level_mm];
+  const error = found.error_mm ? ` ± ${found.error_mm.toFixed(1)}` : "";
+  $("level").textContent = `${capital(found.plane)}, MNI ${axis} = ${level.toFixed(1)}${error} mm`;
   $("details").textContent = [
     !found.confident && "This may be wrong: check it by eye",
     `Tilted ${found.tilt_deg.toFixed(0)}°`,

@@ -1,0 +1,126 @@
+"""Ranking by appearance over the whole brain: any cell of the query may match any stored cell.
+
+Every pair of cells votes by its two weights and the product of its descriptors. Those votes add up
+to the cosine of the two pooled descriptors, which is how they are counted. As far as what the
+query shows is ordinary tissue, each of its cells instead votes for its nearest in the other slice.
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from cbir.archive import schema
+from cbir.core.arrays import Floats, Grey
+from cbir.core.parameters import SearchParameters
+from cbir.model import appearance
+from cbir.model.appearance import CLEARLY_UNUSUAL, canvas_of, vote_map
+from cbir.model.appearance_cells import CELLS, LESION, TISSUE, WIDTH, values_of, weights_of
+from cbir.retrieval.at_level import BATCH, HALF_ALIKE
+from cbir.retrieval.candidates import Candidates
+from cbir.retrieval.query import QuerySlice
+from cbir.retrieval.scorer import Explanation, Match
+
+NEAREST_MOST, NEAREST_LEAST = 0.8, 0.03  # the share of the score that nearest cells may decide
+VOTERS = 24  # cells of the query that look for their nearest
+SLICES_TRIED = 3  # of each stack, when they do
+
+
+class OverBrain:
+    """The query need not be located, and hits may be in any plane."""
+
+    needs_pose: ClassVar[bool] = False
+
+    def __init__(
+        self, query: QuerySlice, candidates: Candidates, parameters: SearchParameters
+    ) -> None:
+        self._query, self._candidates, self._archive = query, candidates, candidates.archive
+        self.alike_above, self.weight = query.archive.model.calibration.alike["brain"], 0.0
+        if not (seen := query.appearance):
+            return
+        weights = appearance.pooling_weights(seen.cells)
+        if query.mask is not None:
+            weights = seen.shares_of(query.mask) * (seen.cells[:, 0] > 0)
+        if query.region_pixels is not None:
+            weights = weights * seen.shares_of(query.region_pixels)
+        self._seen, self._weights, self.weight = seen, weights, float(weights.sum())
+        clearness = np.minimum(weights_of(seen.cells) / CLEARLY_UNUSUAL, 1)
+        share = NEAREST_MOST * (1 - float(clearness @ weights) / (self.weight + 1e-9)) ** 2
+        self._share = share if share > NEAREST_LEAST else 0.0
+        drawn = (np.arange(VOTERS) + 0.5) / VOTERS * self.weight
+        self._voters = np.searchsorted(np.cumsum(weights), drawn).clip(max=len(weights) - 1)
+        self._pooled = appearance.pooled(seen.cells, weights)
+        self._code = appearance.embedding(seen.cells, weights)
+        self._code[: WIDTH - LESION.start] *= 1 - self._share
+        self._code[WIDTH - LESION.start :] *= self._share
+
+    def guesses(self, count: int) -> Floats:
+        """Compare the pooled descriptors in FAISS."""
+        entries, candidates = self._archive.slices.described[0], self._candidates
+        code = appearance.as_code(self._code)
+        found = candidates.best_of(schema.POOLED, code, entries, candidates.described, count)
+        return found / appearance.CODE_UNIT**2
+
+    def matches(self, entries: Sequence[int]) -> list[Match]:
+        """Score the likeliest slices of each stack."""
+        best: dict[int, Match] = {}
+        for start in range(0, len(entries), BATCH):
+            tried = [one for entry in entries[start : start + BATCH] for one in self._tried(entry)]
+            scores = self._scores(np.array([one[2] for one in tried])).tolist() if tried else []
+            for (entry, number, _), score in zip(tried, scores, strict=True):
+                if entry not in best or score > best[entry].score:
+                    best[entry] = Match(entry, number, score, self._query.confident)
+        return list(best.values())
+
+    def explain(self, entry: int, number: int) -> Explanation | None:
+        """Each cell has the votes of all the pairs that it is in."""
+        numbers, slices = self._slices(entry)
+        theirs, ours = slices[np.abs(numbers - number).argmin()], self._seen.cells
+        weights = appearance.pooling_weights(theirs)
+        sides = (
+            (ours, self._weights, appearance.pooled(theirs, weights)),
+            (theirs, weights, self._pooled),
+        )
+        maps = [(w * (appearance.poolable(cells) @ other)).clip(0) for cells, w, other in sides]
+        maps = [(1 - self._share) * votes / (votes.sum() + 1e-9) for votes in maps]
+        likeness = self._likeness(theirs[None])[0]
+        for votes, cells in zip(maps, (self._voters, likeness.argmax(0)), strict=True):
+            np.add.at(votes, cells, self._share * likeness.max(0) / VOTERS)
+        hit = QuerySlice.stored(self._archive, entry, number, None)
+        return Explanation(
+            vote_map(maps[0], self._seen.to_slice),
+            vote_map(maps[1], canvas_of(hit.image, hit.atlas_pose)),
+        )
+
+    def _slices(self, entry: int) -> tuple[np.ndarray, Grey]:
+        described, cells = (
+            self._archive.read(entry, n) for n in (schema.DESCRIBED, schema.APPEARANCE)
+        )
+        if described is None or cells is None:
+            return np.zeros(0, int), np.zeros((0, CELLS**2, WIDTH), np.uint8)
+        return described[:, 0].astype(int), cells.reshape(-1, CELLS**2, WIDTH)
+
+    def _tried(self, entry: int) -> list[tuple[int, int, Grey]]:
+        numbers, slices = self._slices(entry)
+        order = list(range(len(numbers)))
+        if len(order) > 1 and (codes := self._archive.read(entry, schema.POOLED)) is not None:
+            order = np.argsort(-((codes - np.float32(128)) @ self._code)).tolist()
+        admitted = [k for k in order if self._candidates.admits(entry, numbers[k])]
+        return [
+            (entry, int(numbers[k]), slices[k])
+            for k in admitted[: SLICES_TRIED if self._share else 1]
+        ]
+
+    def _scores(self, stored: Grey) -> Floats:
+        cosines = appearance.pooled(stored, appearance.pooling_weights(stored)) @ self._pooled
+        scores = (1 - self._share) * np.square((1 + cosines) / 2)
+        return np.asarray(
+            scores + (self._share and self._share * self._likeness(stored).max(1).mean(1))
+        )
+
+    def _likeness(self, stored: Grey) -> Floats:
+        """Return the (n, cells, VOTERS) likeness of tissue, between each stored cell and voter."""
+        ours, theirs = values_of(self._seen.cells[self._voters], TISSUE), values_of(stored, TISSUE)
+        lengths = np.einsum("ncd,ncd->nc", theirs, theirs)[..., None] + np.square(ours).sum(1)
+        squares = (lengths - 2 * theirs @ ours.T).clip(0)
+        return np.asarray((stored[..., :1] > 0) / (1 + squares / np.float32(HALF_ALIKE)))
