@@ -96,9 +96,9 @@ def ablation(asked: list, archive: list, index: cbir.Index, rank) -> None:
         report(f"shuffled among scans: {what}", gain=found)
 
 
-def feedback(what: str, asked: list, rank, is_relevant, **options) -> None:
+def feedback(what: str, asked: list, archive: list, rank, is_relevant, **options) -> None:
     """Mark the first ten hits, and count the misses among the best ten of the others."""
-    misses = np.zeros(2)
+    misses = np.zeros(3)
     for query in asked:
         before = rank(query, top=2 * MARKED, **options)
         seen = before[:MARKED]
@@ -106,14 +106,12 @@ def feedback(what: str, asked: list, rank, is_relevant, **options) -> None:
         unlike = [row.path.stem for row in seen if not is_relevant(query, row)]
         after = rank(query, top=2 * MARKED, like=like, unlike=unlike, **options)
         lists = ([row for row in hits if row not in seen][:MARKED] for hits in (before, after))
-        misses += [sum(not is_relevant(query, row) for row in hits) for hits in lists]
-    before, after = 100 * misses / MARKED / len(asked)
-    report(
-        f"feedback: {what}",
-        misses_before=before,
-        misses_after=after,
-        cut=100 - 100 * after / before,
-    )
+        left = sum(is_relevant(query, row) for row in archive if row not in seen)
+        misses[2] += max(MARKED - left, 0)
+        misses[:2] += [sum(not is_relevant(query, row) for row in hits) for hits in lists]
+    before, after, least = 100 * misses / MARKED / len(asked)
+    cut = 100 - 100 * after / before
+    report(f"feedback: {what}", misses=before, after=after, cut=cut, least_possible=least)
 
 
 def by_dino(archive: list):
@@ -133,13 +131,21 @@ def searcher(archive: list, folder: Path, weights: str):
     return index, rank
 
 
+def apart(rows: list, name: str) -> tuple[list, list]:
+    rows = [row for row in rows if row.columns["set"] == name]
+    askers = set(sorted({row.subject for row in rows})[::3])
+    return [r for r in rows if r.subject in askers], [r for r in rows if r.subject not in askers]
+
+
+def has_one_finding(query, row) -> bool:
+    return query.columns["finding"] == row.columns["finding"]
+
+
 def main(folder: Path) -> None:
     options = corpus.arguments(__doc__, weights="", parts="ablation,feedback,dino")
     rows = read_manifest(options.manifest, options.split)
-    strokes = [row for row in rows if row.columns["set"] == "strokes"]
-    askers = set(sorted({row.subject for row in strokes})[::3])
-    archive = [row for row in strokes if row.subject not in askers]
-    asked = [r for r in strokes if r.subject in askers and mask_of(r).sum() >= VISIBLE_PIXELS]
+    asked, archive = apart(rows, "strokes")
+    asked = [row for row in asked if mask_of(row).sum() >= VISIBLE_PIXELS]
     index, rank = searcher(archive, folder / "strokes", options.weights)
     for exhaustive in (False, True):
         found = gain(asked, archive, lambda query, e=exhaustive: rank(query, exhaustive=e))
@@ -149,19 +155,10 @@ def main(folder: Path) -> None:
     if "ablation" in options.parts:
         ablation(asked, archive, index, rank)
     if "feedback" in options.parts:
-        feedback("stroke site", asked, rank, lambda query, row: worth(query, row) > RELEVANT_DICE)
-        tumours = [row for row in rows if row.columns["set"] == "tumours"]
-        askers = set(sorted({row.subject for row in tumours})[::3])
-        rank = searcher(
-            [r for r in tumours if r.subject not in askers], folder / "t", options.weights
-        )[1]
-        feedback(
-            "tumour type",
-            [row for row in tumours if row.subject in askers],
-            rank,
-            lambda query, row: query.columns["finding"] == row.columns["finding"],
-            scope="brain",
-        )
+        feedback("stroke site", asked, archive, rank, lambda q, row: worth(q, row) > RELEVANT_DICE)
+        asked, archive = apart(rows, "tumours")
+        rank = searcher(archive, folder / "tumours", options.weights)[1]
+        feedback("tumour type", asked, archive, rank, has_one_finding, scope="brain")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def main() -> None:
         scrambled[:, ANATOMY] = rng.permutation(scrambled[:, ANATOMY])
         for what, stored in ("as it is", reference.descriptors), ("shuffled", scrambled):
             other = replace(reference, descriptors=stored, memo={})
-            answer = votes.vote(features, other, None, model.brain)
+            answer = votes.vote(features, other, None, model)
             if answer.pose is not None:
                 miss = abs(answer.pose[2] @ answer.centre - query.centre[2])
                 rows[what].append((miss, answer.error_mm, np.nanmax(answer.series.snr)))
@@ -41,7 +41,11 @@ def main() -> None:
         chances = belief.at(found.levels_mm - found.level_mm - shift)
         miss = abs(found.level_mm + shift + belief.offset_mm - query.centre[2])
         rows["pose 23 mm out"].append(
-            (miss, belief.error_mm, (chances.max() - chances.mean()) / chances.std())
+            (
+                miss,
+                model.calibration.widening * belief.error_mm,
+                (chances.max() - chances.mean()) / chances.std(),
+            )
         )
     for what, values in rows.items():
         misses, errors, peaks = np.transpose(values)

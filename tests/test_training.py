@@ -83,7 +83,9 @@ def test_the_appearance_network_learns_from_pictures(manifest, tmp_path, monkeyp
     (tmp_path / "pictures.csv").write_text("\n".join(rows))
     teacher = torch.nn.Conv2d(3, 64, 14, 14)
     monkeypatch.setattr(network, "pretrained", lambda _: network.AppearanceNetwork())
-    monkeypatch.setattr(pool, "dinov2", lambda _: lambda images: teacher(images.float()).flatten(2).mT)
+    monkeypatch.setattr(
+        pool, "dinov2", lambda _: lambda images: teacher(images.float()).flatten(2).mT
+    )
     options = {"pictures": tmp_path / "pictures.csv", "batch_size": 4}
     short = cbir.train(manifest, tmp_path / "a", steps=2, appearance_steps=1, **options)
     longer = cbir.train(manifest, tmp_path / "b", steps=0, appearance_steps=40, **options)

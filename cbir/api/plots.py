@@ -176,7 +176,8 @@ def _search(grid: Array, result: SearchResult) -> None:
     places = zip(grid[::2, 1:].ravel(), grid[1::2, 1:].ravel(), result.hits, strict=False)
     for rank, (axes, below, hit) in enumerate(places, 1):
         note = "" if hit.placed_confidently else " (place unsure)"
-        title = f"{rank}. score {hit.score:.2f}{note}\n{_short(hit.volume, hit.slice)}"
+        number = hit.slice if len(hit.target.reference.grid) > 1 else None
+        title = f"{rank}. score {hit.score:.2f}{note}\n{_short(hit.volume, number)}"
         stored = drawing.stored_view(hit.target, hit.slice)
         _show(axes, stored.pixels, title)
         if why := hit.votes():

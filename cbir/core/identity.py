@@ -24,8 +24,8 @@ class Identity:
 
 
 def canonical(text: str) -> str:
-    """Spell accents one way: macOS and Windows type the same letter with other code points."""
-    return unicodedata.normalize("NFC", text).strip()
+    """Spell accents and spaces one way: systems type them with other code points."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ").strip()
 
 
 def is_placeholder(patient: str) -> bool:

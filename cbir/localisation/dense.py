@@ -34,4 +34,4 @@ class Dense:
 
     def vote(self, query: Features, reference: Reference, hemisphere: Hemisphere | None) -> Votes:
         """Fit a pose to the matches, and let the reference's slices vote on its level."""
-        return votes.vote(query, reference, hemisphere, self.model.brain)
+        return votes.vote(query, reference, hemisphere, self.model)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from cbir.core.arrays import Floats, Grey, Ints
-from cbir.core.brain import BrainMask
 from cbir.core.geometry import mirrored, through, transform
 from cbir.core.options import Hemisphere
 from cbir.localisation.belief import Belief
@@ -16,6 +15,7 @@ from cbir.matching.ratio import two_nearest
 from cbir.matching.reference import Reference
 from cbir.matching.series import level_votes, series
 from cbir.model import cells
+from cbir.model.model import Model
 from cbir_indexes.lists import InvertedLists
 
 CUBE_MM = 12  # a descriptor is compared with those that state coordinates in the same cube
@@ -63,7 +63,7 @@ def match(query: Features, reference: Reference, side: int, pose: Floats | None 
 
 
 def vote(
-    query: Features, reference: Reference, hemisphere: Hemisphere | None, brain: BrainMask
+    query: Features, reference: Reference, hemisphere: Hemisphere | None, model: Model
 ) -> Votes:
     """Fit a pose to a query's matches, and let the slices around it confirm, move or doubt it."""
     if query.placement is None or reference.to_atlas is None:
@@ -76,13 +76,14 @@ def vote(
     weights = query.placement.weights[matches.rows]
     stiffness = 10 / float(np.sum(prior**2))  # (2 mm)^2, in pixels
     fit = fit_affine(query.points[matches.rows], matches.targets, weights, prior, stiffness)
-    centre = brain.centre(through(reference.to_atlas, fit.matrix), query.image.size)
+    centre = model.brain.centre(through(reference.to_atlas, fit.matrix), query.image.size)
     centre = np.append(query.points.mean(0), 1) if centre is None else centre
     belief = Belief.of(query.placement.error_mm, *likeness(query, fit.matrix, reference))
     pose, grid = fit.matrix.copy(), reference.grid
     chances = belief.at(reference.heights_mm - _height_mm(pose, centre, reference))
     pose[:, 2] += grid.affine[:3, 2] * belief.offset_mm / grid.spacing_mm
-    return _answer(len(query.points) * chances, pose, centre, belief.error_mm, reference)
+    error_mm = model.calibration.widening * belief.error_mm
+    return _answer(len(query.points) * chances, pose, centre, error_mm, reference)
 
 
 def votes_at(

@@ -21,6 +21,7 @@ class Evidence(NamedTuple):
     log_scale: float  # of the error that it predicts, averaged over them
     log_spread: float  # how far they lie from one plane through the atlas
     misfit: float  # 1 - Dice of them and the atlas's brain on that plane
+    is_sagittal: float  # such a slice shows its level by its outline, so it errs less
     log_shift: float = 0.5  # how far the intensities move that plane, once they have been asked
 
 
@@ -31,6 +32,7 @@ class Calibration:
     Attributes:
         is_brain: A logistic model: an intercept, then a weight for each field of `Evidence`.
         log_error: A linear model of the same shape, for the logarithm of the level's error in mm.
+        widening: Of the error after the votes, which are not independent of the pose.
         stack_share: The error of a stack's levels, over the median of its slices' own.
         residual_in_pose: The share of a head's coordinate residual that ends up in the pose of
             one of its slices.
@@ -42,6 +44,7 @@ class Calibration:
 
     is_brain: Sequence[float]
     log_error: Sequence[float]
+    widening: float
     stack_share: float
     residual_in_pose: float
     stranger_slice: float

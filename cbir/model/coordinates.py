@@ -20,7 +20,7 @@ from cbir.core.resampling import View
 from cbir.matching.information import MAX_CHANGE_MM, maximise
 from cbir.matching.method import Features, Placement
 from cbir.matching.pose import fit_affine
-from cbir.model import cells
+from cbir.model import appearance, cells
 from cbir.model.calibration import LOCATED_ABOVE, Evidence
 from cbir.model.canvas import Hypothesis, Resampler
 from cbir.model.model import Model
@@ -29,6 +29,7 @@ NO_BRAIN = "it shows no brain"
 MIN_CELLS = 5
 SURE = 0.9  # no further hypothesis is tried after one this good
 SURE_UPRIGHT = 0.6  # the same, when a header has settled the turn
+BEYOND_DOUBT, BRAIN_SHARE = 0.95, 0.25  # below that, so much of it must look like brain
 PROMISING = 0.01  # a hypothesis this good is worth correcting
 # What the network takes in its stride: in log scale, in radians, and off centre.
 SLACK_SCALE, SLACK_TURN, SLACK_MM = 0.1, 0.15, 18
@@ -40,7 +41,7 @@ _CENTRES = homogeneous(cells.CELL_CENTRES)
 def describe(model: Model, image: Slice) -> Features:
     """Return a slice's descriptors and their placement: none, if it shows no brain."""
     best = best_features(model, image)
-    if best and _plausibility(best) > LOCATED_ABOVE:
+    if best and _plausibility(best) > LOCATED_ABOVE and _looks_like_brain(model, best):
         return best
     nothing = np.zeros((0, cells.ANATOMY.stop), np.uint8)
     return Features(image, image.plane or "axial", np.zeros((0, 2)), nothing)
@@ -93,6 +94,7 @@ def read(model: Model, image: Slice, canvas: View, guess: Hypothesis) -> Feature
         log_scale=float(chosen[:, cells.LOG_SCALE].mean()),
         log_spread=np.log(fit.spread_mm + 0.5),
         misfit=1 - 2 * np.count_nonzero(expected & is_brain) / (expected.sum() + count),
+        is_sagittal=plane == "sagittal",
     )
     plausibility, error_mm = (
         model.calibration.plausibility(evidence),
@@ -101,6 +103,15 @@ def read(model: Model, image: Slice, canvas: View, guess: Hypothesis) -> Feature
     pose = fit.matrix @ np.linalg.inv(canvas.to_original)
     placement = Placement(pose, trust, evidence, plausibility, error_mm)
     return Features(image, plane, points[is_brain], cells.encode(chosen), placement)
+
+
+def _looks_like_brain(model: Model, features: Features) -> bool:
+    """Ask the appearance network too, if there is doubt: at 2 mm, a liver can pass for a brain."""
+    assert features.placement
+    if features.placement.plausibility > BEYOND_DOUBT:
+        return True
+    seen = appearance.describe(model, features.image, features.placement.pose, mirror=False)
+    return bool(seen and np.count_nonzero(seen.cells[:, 0]) > BRAIN_SHARE * len(features.points))
 
 
 def _read_and_correct(

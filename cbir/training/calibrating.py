@@ -10,13 +10,17 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import linprog, minimize
 
+from cbir.api.hints import Hints
 from cbir.api.index import Index
+from cbir.api.locate import Locator
 from cbir.api.search import search
 from cbir.archive.archive import Archive
+from cbir.atlas.atlas import ICBM152
 from cbir.core.arrays import Floats
 from cbir.core.options import PLANES, Plane
 from cbir.core.progress import Progress
 from cbir.io.manifest import ManifestRow
+from cbir.localisation.dense import Dense
 from cbir.model.calibration import COVERAGE, Calibration
 from cbir.model.correlation import correlate
 from cbir.model.model import Model
@@ -44,6 +48,7 @@ def fitted(
     """
     if len(unseen) >= MIN_SCANS:
         model = model.replace(calibration=_of_poses(model, unseen, pictures, progress))
+        model = model.replace(calibration=_of_votes(model, unseen, progress))
         model = model.replace(calibration=_of_stacks(model, unseen, progress))
         model = model.replace(calibration=_of_strangers(model, [*unseen, *seen], progress))
     if len(heads := [row for row in pictures if row.columns.get("set") != BODIES]) >= MIN_PICTURES:
@@ -52,11 +57,11 @@ def fitted(
 
 
 def logistic(evidence: Floats, is_right: Sequence[bool]) -> list[float]:
-    """Fit a logistic model in which more cells can only help, and all else can only harm."""
+    """Fit a logistic model in which more cells can only help, and the three faults only harm."""
     design = (
         np.column_stack([np.ones(len(evidence)), evidence]) * np.where(is_right, -1, 1)[:, None]
     )
-    bounds = [(None, None), (0, None), *[(None, 0)] * (design.shape[1] - 3), (0, 0)]
+    bounds = [(None, None), (0, None), *[(None, 0)] * 3, (0, 0), (0, 0)]
     found = minimize(
         lambda weights: np.logaddexp(0, design @ weights).sum() + 0.1 * weights[1:] @ weights[1:],
         np.zeros(len(bounds)),
@@ -88,6 +93,15 @@ def _of_poses(
         ),
         residual_in_pose=round(float(stated @ found / (stated @ stated)), 3),
     )
+
+
+def _of_votes(model: Model, scans: Sequence[ManifestRow], progress: Progress) -> Calibration:
+    plain = model.replace(calibration=replace(model.calibration, widening=1))
+    locator = Locator(Dense(weights=plain.content), None, ICBM152.name, Hints())
+    ratios = [
+        r for scan in progress(scans, len(scans), "Voting") for r in trials.of_votes(locator, scan)
+    ]
+    return replace(model.calibration, widening=round(float(np.quantile(ratios, COVERAGE)), 3))
 
 
 def _of_stacks(model: Model, scans: Sequence[ManifestRow], progress: Progress) -> Calibration:

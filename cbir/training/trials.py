@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cbir.api.locate import Locator
 from cbir.core.arrays import Floats
 from cbir.core.geometry import AXES, homogeneous, mirrored, plane_of, through, turn_deg
 from cbir.core.images import THICK_MM, Slice
@@ -27,7 +28,7 @@ from cbir.training.pictures import BODIES
 from cbir.training.textures import not_a_brain
 
 STEP_MM, MIN_BRAIN_POINTS, NECK_MM = 10, 150, -100
-NOISY_SHARE, REPAINTED = 0.3, 30  # of real slices; for each head
+NOISY_SHARE, REPAINTED = 0.3, 50  # of real slices; for each head
 WRONG_READING_MM = 25
 WRONG_HYPOTHESES = 3
 
@@ -61,11 +62,22 @@ def of_slices(
     for row in progress(pictures, len(pictures), "Calibrating on pictures"):
         if isinstance(picture := read(row.path), Slice):
             is_head = row.columns.get("set") != BODIES
-            for features, evidence in _readings(model, picture):
+            for rank, (features, evidence) in enumerate(_readings(model, picture)):
                 assert features.placement
-                is_upright = abs(turn_deg(features.placement.pose)) < 45
-                readings.append(Reading(evidence, is_head and is_upright))
+                is_right = is_head and abs(turn_deg(features.placement.pose)) < 45
+                if not (is_right and rank):  # being upright does not make a lesser reading right
+                    readings.append(Reading(evidence, is_right))
     return readings, answers
+
+
+def of_votes(locator: Locator, scan: ManifestRow) -> Iterator[float]:
+    """Yield the errors of the levels of a scan's slices, over those that `locate` states."""
+    for image, truth in _real(locator.model, scan, np.random.default_rng(1)):
+        found = locator.locate(image).locations[0]
+        if truth is not None and found.features and found.error_mm and found.level_mm is not None:
+            centre = locator.model.brain.centre(truth, image.size)
+            level_mm = _on_its_side(truth, found.features)[AXES[plane_of(truth)][2]] @ centre
+            yield abs(found.level_mm - level_mm) / found.error_mm
 
 
 def of_stack(model: Model, scan: ManifestRow) -> list[float]:

@@ -30,7 +30,10 @@ const refresh = latest(async () => {
   } catch (error) {
     result = { hits: [], error: error.message };
   }
-  const doubt = result.confident ? "" : "The query's level is unsure, so these may be from another level.";
+  const doubt = [
+    !result.alike && "Nothing in the index is really alike: these are the nearest.",
+    !result.confident && result.scope === "level" && "The query's level is unsure, so these may be from another level.",
+  ].filter(Boolean).join(" ");
   $("search-note").className = result.error ? "error" : "";
   $("search-note").textContent = result.error ?? (result.hits.length ? doubt : `No hits: ${result.reason}.`);
   $("export").disabled = !result.hits.length;
@@ -38,7 +41,7 @@ const refresh = latest(async () => {
   $("marks").firstChild.textContent = `Refined by ${marks.like.size} liked and ${marks.unlike.size} unliked.`;
 
   const { volume, kind } = document.activeElement.dataset;
-  $("hits").replaceChildren(...result.hits.map((hit, rank) => card(hit, rank, result.plane)));
+  $("hits").replaceChildren(...result.hits.map(card));
   if (kind) {
     const buttons = [...$("hits").querySelectorAll(`.${kind}`)];
     (buttons.find((button) => button.dataset.volume === volume) ?? buttons[0])?.focus({ preventScroll: true });
@@ -49,13 +52,14 @@ function facts(hit, most = Infinity) {
   const metadata = Object.entries(hit.metadata).filter(([, value]) => value.length <= 40).slice(0, most);
   return [
     `slice ${hit.slice}`,
+    !hit.placed_confidently && "place unsure",
     hit.patient !== hit.volume && hit.patient,
     "csf_share" in hit.tissue && `CSF ${Math.round(100 * hit.tissue.csf_share)}%`,
     ...metadata.map((pair) => pair.join(" ")),
   ].filter(Boolean).join(" · ");
 }
 
-function card(hit, rank, plane) {
+function card(hit, rank) {
   const item = $("hit").content.cloneNode(true);
   const part = (selector) => item.querySelector(selector);
   part("img").src = hit.picture;
@@ -63,7 +67,7 @@ function card(hit, rank, plane) {
   part("h3").textContent = part("h3").title = `${rank + 1}. ${hit.volume}`;
   part(".facts").textContent = facts(hit, 4);
   part(".open").ariaLabel = `Compare with ${hit.volume}`;
-  part(".open").addEventListener("click", () => compare(hit, plane));
+  part(".open").addEventListener("click", () => compare(hit));
   for (const [kind, other] of [["like", "unlike"], ["unlike", "like"]]) {
     const button = part(`.${kind}`);
     Object.assign(button.dataset, { volume: hit.volume, kind });
@@ -78,12 +82,12 @@ function card(hit, rank, plane) {
   return item;
 }
 
-function compare(hit, plane) {
+function compare(hit) {
   const show = (number, picture) => {
     $("compare-name").textContent = `${hit.volume}, slice ${number}${number === hit.slice ? " (the hit)" : ""}`;
     $("compare-hit").src = picture;
   };
-  const step = latest(async (number) => show(number, (await json("slice", { volume: hit.volume, plane, number })).picture));
+  const step = latest(async (number) => show(number, (await json("slice", { volume: hit.volume, plane: hit.plane, number })).picture));
   show(hit.slice, hit.picture);
   $("compare-query").src = query.picture;
   $("compare-query-name").textContent = query.parameters.name;
