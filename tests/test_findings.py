@@ -10,7 +10,7 @@ import pytest
 import cbir
 from heads import axial_of, colin, lines, person, picture, save, values_of, with_mass
 
-FRONT, BACK = (30, 72, 52), (60, 34, 52)  # voxels: the left frontal and the right parietal lobe
+FRONT, BACK = (30, 72, 44), (60, 34, 44)  # voxels: the left frontal and the right parietal lobe
 BOX = (104, 56, 136, 88)  # the frontal mass in `axial_of`
 
 
@@ -28,7 +28,7 @@ def clinic(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def query():
-    return axial_of(with_mass(person(9), FRONT), 52)
+    return axial_of(with_mass(person(9), FRONT), 44)
 
 
 def names(result):
@@ -39,14 +39,14 @@ def test_a_mass_finds_a_mass_in_the_same_place(clinic, query):
     result = cbir.search(query, clinic)
     assert (result[0].volume, result.alike, result.scope) == ("front", True, "level")
     assert result[0].score > 2 * result[1].score
-    assert set(names(cbir.search(axial_of(person(9), 52), clinic))[:2]) == {"well", "wide"}
+    assert set(names(cbir.search(axial_of(person(9), 44), clinic))[:2]) == {"well", "wide"}
 
 
 def test_over_the_brain_a_mass_is_found_at_another_level(clinic):
-    low = axial_of(with_mass(person(9), (26, 50, 32)), 32)
+    low = axial_of(with_mass(person(9), (24, 50, 28)), 28)
     hits = cbir.search(low, clinic, scope="brain")[:2]
     assert set(names(hits)) == {"front", "back"}
-    assert all(abs(hit.slice - 52) < 8 for hit in hits)
+    assert all(abs(hit.slice - 44) < 8 for hit in hits)
 
 
 def test_the_output_says_when_nothing_is_alike(clinic, query):
@@ -75,7 +75,7 @@ def test_a_mask_is_a_box_an_array_or_a_picture(clinic, query, tmp_path):
 
 
 def test_a_mask_chooses_between_two_findings(clinic):
-    both = axial_of(with_mass(with_mass(person(9), FRONT), BACK), 52)
+    both = axial_of(with_mass(with_mass(person(9), FRONT), BACK), 44)
     assert names(cbir.search(both, clinic, mask=BOX, scope="level"))[0] == "front"
     assert names(cbir.search(both, clinic, mask=(44, 132, 76, 164), scope="level"))[0] == "back"
 
@@ -85,7 +85,7 @@ def test_a_volumes_mask_picks_its_slice(clinic, tmp_path):
     changed = (values_of(ill) != values_of(person(9))).astype(np.uint8)
     mask = save(nib.Nifti1Image(changed, ill.affine), tmp_path / "mask.nii")
     result = cbir.search(ill, clinic, mask=mask, scope="level")
-    assert (result.image.number, result[0].volume) == (pytest.approx(52, abs=1), "front")
+    assert (result.image.number, result[0].volume) == (pytest.approx(44, abs=1), "front")
 
 
 @pytest.mark.parametrize("scope", ["level", "brain"])
@@ -98,7 +98,7 @@ def test_the_votes_fall_on_the_mass(clinic, query, scope):
 def test_a_whole_scan_names_the_pair_of_slices(clinic):
     hit = cbir.search(with_mass(person(9), BACK), clinic, whole_scan=True)[0]
     assert hit.volume == "back"
-    assert (hit.query_slice, hit.slice) == pytest.approx((52, 52), abs=6)
+    assert (hit.query_slice, hit.slice) == pytest.approx((44, 44), abs=6)
 
 
 def test_a_query_may_be_the_name_of_a_scan(clinic):
@@ -108,7 +108,7 @@ def test_a_query_may_be_the_name_of_a_scan(clinic):
 
 
 def test_a_liked_hit_lifts_its_like(clinic):
-    query = axial_of(person(9), 52)
+    query = axial_of(person(9), 44)
     before, after = (
         {hit.volume: hit.score for hit in cbir.search(query, clinic, scope="brain", like=like)}
         for like in ([], ["front"])
@@ -141,8 +141,8 @@ def test_embeddings_of_an_index_equal_those_of_its_files(clinic):
     assert found.vectors[found.volumes.index("front")] @ vector > 0.999
     assert np.linalg.norm(found.vectors, axis=1) == pytest.approx(1, abs=0.01)
     each = clinic.embeddings(slices=True)
-    nearest = (each.vectors @ cbir.embed(axial_of(with_mass(person(1), FRONT), 52))).argmax()
-    assert (each.volumes[nearest], each.slices[nearest]) == ("front", pytest.approx(52, abs=5))
+    nearest = (each.vectors @ cbir.embed(axial_of(with_mass(person(1), FRONT), 44))).argmax()
+    assert (each.volumes[nearest], each.slices[nearest]) == ("front", pytest.approx(44, abs=5))
 
 
 class Thumbnail(cbir.EmbeddingMethod):

@@ -53,14 +53,14 @@ def test_without_votes_the_belief_is_the_pose_with_its_own_error(error_mm):
 
 
 @given(st.floats(2, 5), st.floats(15, 25))
-def test_votes_narrow_a_belief_that_they_share_and_widen_one_that_they_doubt(error_mm, away_mm):
+def test_votes_narrow_a_belief_that_they_share_and_move_one_that_they_contradict(error_mm, away_mm):
     offsets = np.arange(-30.0, 31)
     agreed, doubted = (
-        Belief.of(error_mm, offsets, 0.4 * np.exp(-(((offsets - peak) / 6) ** 2)))
+        Belief.of(error_mm, offsets, 0.5 * np.exp(-(((offsets - peak) / 6) ** 2)))
         for peak in (0, away_mm)
     )
-    assert agreed.error_mm < error_mm < 10 < doubted.error_mm
-    assert agreed.at(offsets).max() > doubted.at(offsets).max()
+    assert agreed.error_mm < error_mm
+    assert doubted.offset_mm == pytest.approx(away_mm, abs=3)
     assert doubted.at(offsets).sum() == pytest.approx(1, abs=0.02)
 
 

@@ -12,16 +12,16 @@ from cbir.archive.archive import Archive
 from cbir.core.errors import UsageError
 from cbir.core.progress import Progress, silent
 from cbir.core.workers import each
-from cbir.model.correlation import mean_correlation
+from cbir.model.correlation import sameness
 from cbir.retrieval.by_anatomy import coarse_correlations, ordinary_probes
 
-SUSPECTS = 8  # for each stack
+SUSPECTS = 8  # for each stack, each way round
 MIN_SLICES = 2  # that two stacks must both reach: one slice proves nothing
 
 
 @dataclass(frozen=True)
 class Duplicate:
-    """Two volumes, filed under different patients, and their residual correlation, up to 1.
+    """Two volumes, filed under different patients, and the evidence that they are one, up to 1.
 
     `mirrored` says that one is the other with left and right exchanged.
     """
@@ -46,7 +46,7 @@ def duplicates(
     rises with the number of pairs, so that a large archive gives no more false ones than a small.
     """
     if threshold is not None and not -1 <= threshold <= 1:
-        raise UsageError(f"the threshold is a correlation, from -1 to 1, and not {threshold}")
+        raise UsageError(f"the threshold is a score, from -1 to 1, and not {threshold}")
     archive = open_index(index).archive
     stacks = archive.stacks
     entries = [
@@ -72,14 +72,17 @@ def _suspects(archive: Archive, entry: int) -> list[Duplicate]:
     stacks = archive.stacks
     allowed = stacks.is_patient & (stacks.planes == stacks.planes[entry])
     allowed &= ~stacks.of_patient(stacks.scans[entry].patient)
-    plain, others, found = ordinary_probes(archive, entry), np.flatnonzero(allowed), []
-    for is_mirrored in (False, True) if plain and len(others) else ():
-        probes = [probe.mirrored() for probe in plain] if is_mirrored else plain
-        guesses = np.sum([coarse_correlations(probe, archive, allowed) for probe in probes], 0)
-        for other in others[np.argsort(-guesses[others])[:SUSPECTS]].tolist():
-            score, count = mean_correlation(probes, archive.reference(other))
-            if count >= MIN_SLICES:
-                (a, ours), (b, theirs) = sorted((stacks.scans[e].name, e) for e in (entry, other))
-                targets = Target(archive, ours), Target(archive, theirs)
-                found.append(Duplicate(a, b, score, is_mirrored, targets))
+    probes, others = ordinary_probes(archive, entry), np.flatnonzero(allowed)
+    if not (probes and len(others)):
+        return []
+    suspects, found = set[int](), []
+    for side in (probes, [probe.mirrored for probe in probes]):
+        guesses = np.sum([coarse_correlations(probe, archive, allowed) for probe in side], 0)
+        suspects.update(others[np.argsort(-guesses[others])[:SUSPECTS]].tolist())
+    for other in sorted(suspects):
+        score, is_mirrored, count = sameness(probes, archive.reference(other))
+        if count >= MIN_SLICES:
+            (a, ours), (b, theirs) = sorted((stacks.scans[e].name, e) for e in (entry, other))
+            targets = Target(archive, ours), Target(archive, theirs)
+            found.append(Duplicate(a, b, score, is_mirrored, targets))
     return found

@@ -81,7 +81,7 @@ class QueryReader:
             most = int(marked.sum((1, 2)).argmax())
             image = replace(opened.slice(most), fingerprint=image.fingerprint)
         is_whole = self.parameters["whole_scan"] and (marked is None or marked.ndim == 3)
-        if not registered or not (is_whole or is_refined):
+        if not registered or not (is_whole or is_refined or registered.confident):
             own = marked[image.number] if marked is not None and marked.ndim == 3 else marked
             return [QuerySlice.located(archive, image, own, self.parameters["region"])]
         to_atlas = registered.to_atlas

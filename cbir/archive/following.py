@@ -14,7 +14,7 @@ from cbir.archive.ingest import Prepared
 from cbir.archive.records import Copy, Record
 from cbir.core.errors import NotAScanError
 from cbir.io.paths import as_text
-from cbir.model.correlation import mean_correlation, probes_of
+from cbir.model.correlation import probes_of, sameness
 from cbir.model.model import Model
 
 FOLDERS_IN_A_NAME = 3
@@ -168,8 +168,5 @@ def _is_same_head(draft: Draft, model: Model, record: Record, new: Arrival) -> b
             theirs = stack.reference(schema.ANATOMY, scan.to_atlas)
             ours = stored_reference(draft.writer.last, entries[stack.plane], record.to_atlas)
             probes = list(probes_of(model, ours).values())
-            both = (
-                mean_correlation(p, theirs)[0] for p in (probes, [p.mirrored() for p in probes])
-            )
-            return max(both) > model.calibration.same_person(stack.plane)
+            return sameness(probes, theirs).score > model.calibration.same_person(stack.plane)
     return False

@@ -12,7 +12,7 @@ from cbir.core.arrays import Floats
 from cbir.model.calibration import COVERAGE
 
 OFFSETS_MM = np.arange(-40, 40.1, 0.25)
-VOTE_WEIGHT = 20.0  # the log-likelihood of a slice that gets every vote
+VOTE_NOISE = 0.08  # how far the right slice of a stranger falls short of the best, by chance
 ERRORS_PER_SCALE = 2.92  # nine in ten draws from Student's t with 2 degrees of freedom are smaller
 
 
@@ -26,9 +26,8 @@ class Belief:
     def of(cls, error_mm: float, offsets_mm: Floats, votes: Floats) -> "Belief":
         """Weigh the `votes` at some offsets against a pose that is within `error_mm`."""
         prior = (2 + (OFFSETS_MM * ERRORS_PER_SCALE / error_mm) ** 2) ** -1.5
-        chances = prior * np.exp(
-            VOTE_WEIGHT * np.interp(OFFSETS_MM, offsets_mm, votes - votes.max())
-        )
+        shortfall = np.interp(OFFSETS_MM, offsets_mm, votes.max() - votes) / VOTE_NOISE
+        chances = prior * np.exp(-0.5 * shortfall**2)
         return cls(chances / chances.sum())
 
     @property

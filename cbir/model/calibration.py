@@ -10,8 +10,8 @@ import numpy as np
 
 LOCATED_ABOVE = 0.6  # the chance that a picture is a brain, read the right way up
 COVERAGE = 0.9  # the share of levels that lie within their stated error
-FALSE_PAIRS = 0.01  # that `duplicates` expects to report in an index of strangers
-FEWEST_PAIRS = 100  # a smaller index gets the threshold of this many
+FALSE_PAIRS = 0.001  # expected among strangers if their scores were normal: real tails are longer
+FEWEST_PAIRS = 1000  # a smaller index gets the threshold of this many
 
 
 class Evidence(NamedTuple):
@@ -37,9 +37,10 @@ class Calibration:
         residual_in_pose: The share of a head's coordinate residual that ends up in the pose of
             one of its slices.
         stranger_slice: A residual correlation that one slice in 1,000 of strangers passes.
-        strangers: For each plane, the mean and the deviation of that correlation between two
-            strangers' scans, in the contrasts that make them most alike.
-        alike: For each scope, the score that the best hit of one query in 20 falls short of.
+        strangers: For each plane, the `sameness` of two strangers' scans: its mean in the
+            contrasts that make them most alike, and its deviation within a pair of contrasts.
+        alike: For each scope, the score that a slice with a plain lesion reaches one time in ten
+            among slices with none.
     """
 
     is_brain: Sequence[float]
@@ -60,7 +61,7 @@ class Calibration:
         return math.exp(float(np.dot(self.log_error, (1, *evidence))))
 
     def same_person(self, plane: str, pairs: int = 1) -> float:
-        """Return the correlation that none of so many pairs of strangers is expected to reach."""
+        """Return the score that none of so many pairs of strangers is expected to reach."""
         return NormalDist(*self.strangers[plane]).inv_cdf(
             1 - FALSE_PAIRS / max(pairs, FEWEST_PAIRS)
         )

@@ -9,6 +9,7 @@ strangers, and tell one person from all others.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -27,6 +28,7 @@ REACH_MM = 2.0  # how far from where the two poses put it the best slice may lie
 SLACK_MM = 8.0  # the same, with room for their residuals
 RESIDUAL_SAMPLE = 1000
 FAINT = 0.07  # a descriptor that differs from the mean by less than this counts for little
+MIRROR_CONTROL = 0.75  # not all, as a person has a shape of their own on both sides too
 FEW_CELLS = 40  # among which folds often agree by chance
 PROBED_LEVELS_MM = {
     "axial": (-8, 8, 22, 36, 50),
@@ -67,8 +69,9 @@ class Probe:
         """Let only some pixels count."""
         return replace(self, weights=self.weights * mask)
 
+    @cached_property
     def mirrored(self) -> "Probe":
-        """Return the probe of the mirror image. The mean template is its own."""
+        """The probe of the mirror image. The mean template is its own."""
         grid = AtlasGrid.of(mirrored(self.grid.pose))
         if grid.plane == "sagittal":
             return replace(self, grid=grid, residual=self.residual * [[1], [1], [-1]])
@@ -166,10 +169,27 @@ def probes_of(model: Model, reference: Reference) -> dict[int, Probe]:
     }
 
 
-def mean_correlation(probes: Sequence[Probe], reference: Reference) -> tuple[float, int]:
-    """Return the mean over the probes that a stack reaches, and how many those are."""
-    values = [found.value for probe in probes if (found := correlate(probe, reference))]
-    return float(np.mean(values or 0)), len(values)
+class Sameness(NamedTuple):
+    """The evidence that two stacks are of one person, and on how many slices it rests."""
+
+    score: float
+    is_mirrored: bool
+    slices: int
+
+
+def sameness(probes: Sequence[Probe], reference: Reference) -> Sameness:
+    """Correlate some slices with a stack both ways round, and let the worse way be the control.
+
+    What a contrast, a scanner or old age does to a brain, it does to both sides, so it correlates
+    as well in the mirror. Only a person's own folds do not.
+    """
+    found = (
+        (correlate(probe, reference), correlate(probe.mirrored, reference)) for probe in probes
+    )
+    values = [(plain.value, mirror.value) for plain, mirror in found if plain and mirror]
+    means = np.mean(values or [(0, 0)], 0)
+    score = float(means.max() - MIRROR_CONTROL * means.min())
+    return Sameness(score, bool(means.argmax()), len(values))
 
 
 def _aligned(probe: Probe, to_atlas: Floats, fields: Floats, descriptors: Grey) -> Floats:

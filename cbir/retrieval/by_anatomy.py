@@ -42,7 +42,7 @@ class ByAnatomy:
             if (pixels := query.voting_pixels) is not None:
                 drawn = View.of(pixels * np.uint8(255)).drawn(probe.grid.to_slice, SIDE)
                 probe = probe.within(drawn / np.float32(255))
-            self._probes, self.weight = (probe, probe.mirrored()), float(probe.weights.sum())
+            self._probes, self.weight = (probe, probe.mirrored), float(probe.weights.sum())
 
     def guesses(self, count: int) -> Floats:
         """Tally the coarse codes of each tile, in FAISS's inverted lists."""

@@ -23,6 +23,7 @@ from cbir.retrieval.scorer import Explanation, Match
 
 NEAREST_MOST, NEAREST_LEAST = 0.8, 0.03  # the share of the score that nearest cells may decide
 VOTERS = 24  # cells of the query that look for their nearest
+FAINT_COST = 0.5  # of a hit that has only a speck where the query has a lesion
 SLICES_TRIED = 3  # of each stack, when they do
 
 
@@ -49,6 +50,7 @@ class OverBrain:
         self._share = share if share > NEAREST_LEAST else 0.0
         drawn = (np.arange(VOTERS) + 0.5) / VOTERS * self.weight
         self._voters = np.searchsorted(np.cumsum(weights), drawn).clip(max=len(weights) - 1)
+        self._presence = _presence(weights_of(seen.cells) * (weights > 0))
         self._pooled = appearance.pooled(seen.cells, weights)
         self._code = appearance.embedding(seen.cells, weights)
         self._code[: WIDTH - LESION.start] *= 1 - self._share
@@ -113,7 +115,8 @@ class OverBrain:
 
     def _scores(self, stored: Grey) -> Floats:
         cosines = appearance.pooled(stored, appearance.pooling_weights(stored)) @ self._pooled
-        scores = (1 - self._share) * np.square((1 + cosines) / 2)
+        fainter = (self._presence - _presence(weights_of(stored))).clip(0)
+        scores = (1 - self._share) * np.square((1 + cosines) / 2) * (1 - FAINT_COST * fainter)
         return np.asarray(
             scores + (self._share and self._share * self._likeness(stored).max(1).mean(1))
         )
@@ -124,3 +127,9 @@ class OverBrain:
         lengths = np.einsum("ncd,ncd->nc", theirs, theirs)[..., None] + np.square(ours).sum(1)
         squares = (lengths - 2 * theirs @ ours.T).clip(0)
         return np.asarray((stored[..., :1] > 0) / (1 + squares / np.float32(HALF_ALIKE)))
+
+
+def _presence(weights: Floats) -> Floats:
+    """Return how plainly slices show any lesion: a half for one cell that is all lesion."""
+    mass = np.square(weights).sum(-1)
+    return np.asarray(mass / (mass + 1))

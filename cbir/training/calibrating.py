@@ -20,18 +20,19 @@ from cbir.core.arrays import Floats
 from cbir.core.options import PLANES, Plane
 from cbir.core.progress import Progress
 from cbir.io.manifest import ManifestRow
+from cbir.io.pictures import decode
 from cbir.localisation.dense import Dense
 from cbir.model.calibration import COVERAGE, Calibration
-from cbir.model.correlation import correlate
+from cbir.model.correlation import correlate, sameness
 from cbir.model.model import Model
 from cbir.retrieval.by_anatomy import ordinary_probes
 from cbir.training import trials
 from cbir.training.pictures import BODIES
 
-MIN_SCANS, MIN_PICTURES, MIN_PAIRS = 10, 100, 10
-QUERIES, UNLIKE_SHARE = 300, 0.05
+MIN_SCANS, MIN_PICTURES, MIN_PAIRS = 10, 50, 10
+NO_OLD_LESION = "unusual_cm2 < 0.5"  # which a mask of the acute one would not show
+VISIBLE = 0.01  # the share of a picture from which a lesion is plain to see
 STRANGERS = 12  # of each contrast
-FAR_DEVIATIONS = 4  # where the tails of two pairs of contrasts are compared
 ERROR_FLOOR_MM = 0.3  # the truth itself is no better
 
 
@@ -51,9 +52,8 @@ def fitted(
         model = model.replace(calibration=_of_votes(model, unseen, progress))
         model = model.replace(calibration=_of_stacks(model, unseen, progress))
         model = model.replace(calibration=_of_strangers(model, [*unseen, *seen], progress))
-    if len(heads := [row for row in pictures if row.columns.get("set") != BODIES]) >= MIN_PICTURES:
-        model = model.replace(calibration=_of_hits(model, heads, progress))
-    return model
+    heads = [row for row in pictures if row.columns.get("set") != BODIES]
+    return model.replace(calibration=_of_hits(model, heads, progress))
 
 
 def logistic(evidence: Floats, is_right: Sequence[bool]) -> list[float]:
@@ -135,28 +135,31 @@ def _of_strangers(model: Model, scans: Sequence[ManifestRow], progress: Progress
                 if ours.subject != theirs.subject and len(values) > 1:
                     singles += values
                     means[frozenset([ours.contrast, theirs.contrast])].append(
-                        float(np.mean(values))
+                        sameness(probes, reference).score
                     )
-            if tails := [
-                (np.mean(v), np.std(v, ddof=1)) for v in means.values() if len(v) >= MIN_PAIRS
-            ]:
-                widest = max(tails, key=lambda tail: tail[0] + FAR_DEVIATIONS * tail[1])
-                strangers[plane] = np.round(widest, 4).tolist()
+            if groups := [np.array(v) for v in means.values() if len(v) >= MIN_PAIRS]:
+                deviation = np.concatenate([group - group.mean() for group in groups]).std()
+                highest = max(group.mean() for group in groups)
+                strangers[plane] = np.round([highest, deviation], 4).tolist()
     single = round(float(np.quantile(singles, 0.999)), 3)
     return replace(model.calibration, stranger_slice=single, strangers=strangers)
 
 
 def _of_hits(model: Model, pictures: Sequence[ManifestRow], progress: Progress) -> Calibration:
-    owners = {str(row.path.resolve()): row.subject for row in pictures}
-    queries = pictures[:: len(pictures) // QUERIES + 1]
+    clear = [row for row in pictures if not row.mask]
+    ill = [
+        row for row in pictures if row.mask and decode(row.mask)[0].astype(bool).mean() > VISIBLE
+    ]
+    if min(len(clear), len(ill)) < MIN_PICTURES:
+        return model.calibration
     best = defaultdict[str, list[float]](list)
     with tempfile.TemporaryDirectory() as folder:
-        index = _index(model, Path(folder), pictures, (), progress).folder
-        for row in progress(queries, len(queries), "Searching"):
+        index = _index(model, Path(folder), clear, (), progress).folder
+        for row in progress(ill, len(ill), "Searching"):
             for scope in model.calibration.alike:
-                hits = search(row.path, index, scope=scope, top=20)
-                best[scope] += [h.score for h in hits if owners[h.file] != row.subject][:1]
-    alike = {scope: round(float(np.quantile(v, UNLIKE_SHARE)), 3) for scope, v in best.items()}
+                hits = search(row.path, index, scope=scope, top=1, where=NO_OLD_LESION)
+                best[scope] += [hit.score for hit in hits]
+    alike = {scope: round(float(np.quantile(v, COVERAGE)), 3) for scope, v in best.items()}
     return replace(model.calibration, alike=alike)
 
 
