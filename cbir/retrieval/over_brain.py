@@ -51,8 +51,11 @@ class OverBrain:
         drawn = (np.arange(VOTERS) + 0.5) / VOTERS * self.weight
         self._voters = np.searchsorted(np.cumsum(weights), drawn).clip(max=len(weights) - 1)
         self._presence = _presence(weights_of(seen.cells) * (weights > 0))
-        self._pooled = appearance.pooled(seen.cells, weights)
-        self._code = appearance.embedding(seen.cells, weights)
+        self._cells = seen.cells.copy()
+        if query.mask is not None:  # the user's word that it is a finding wins over the network's
+            self._cells[weights > 0, 0] = 255
+        self._pooled = appearance.pooled(self._cells, weights)
+        self._code = appearance.embedding(self._cells, weights)
         self._code[: WIDTH - LESION.start] *= 1 - self._share
         self._code[WIDTH - LESION.start :] *= self._share
 
@@ -77,7 +80,7 @@ class OverBrain:
     def explain(self, entry: int, number: int) -> Explanation | None:
         """Each cell has the votes of all the pairs that it is in."""
         numbers, slices = self._slices(entry)
-        theirs, ours = slices[np.abs(numbers - number).argmin()], self._seen.cells
+        theirs, ours = slices[np.abs(numbers - number).argmin()], self._cells
         weights = appearance.pooling_weights(theirs)
         sides = (
             (ours, self._weights, appearance.pooled(theirs, weights)),
