@@ -49,8 +49,9 @@ def test_over_the_brain_a_mass_is_found_at_another_level(clinic):
     assert all(abs(hit.slice - 44) < 8 for hit in hits)
 
 
-def test_the_output_says_when_nothing_is_alike(clinic, query):
-    assert not cbir.search(query, clinic, where="volume = well").alike
+def test_the_output_says_when_nothing_is_alike(clinic):
+    twice = axial_of(with_mass(with_mass(person(9), FRONT), BACK), 44)
+    assert not cbir.search(twice, clinic, where="volume = well").alike
 
 
 def test_a_score_does_not_depend_on_the_rest_of_the_index(clinic, query):

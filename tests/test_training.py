@@ -109,4 +109,4 @@ def test_calibration_fits_errors_that_cover_its_own_trials(manifest):
     readings, answers = trials.of_slices(shipped(), read_manifest(manifest, "train"), [], silent)
     assert {reading.is_right for reading in readings} == {True, False}
     stated = [shipped().calibration.error_mm(answer.evidence) for answer in answers]
-    assert 0.6 < np.mean(np.abs([answer.error_mm for answer in answers]) < stated)
+    assert np.mean(np.abs([answer.error_mm for answer in answers]) < stated) > 0.6

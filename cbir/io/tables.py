@@ -47,9 +47,11 @@ def read_table(path: Path, *, any_of: tuple[str, ...]) -> dict[int, Row]:
 def _sheets(path: Path) -> Iterator[Lines]:
     from python_calamine import CalamineWorkbook
 
-    with CalamineWorkbook.from_path(path, load_merged_cells=False) as workbook:
+    with CalamineWorkbook.from_path(path) as workbook:
         for name in workbook.sheet_names:
-            rows = workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = workbook.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             texts = ([f"{c:.15g}" if isinstance(c, float) else str(c) for c in row] for row in rows)
             yield enumerate(texts, 1)
 

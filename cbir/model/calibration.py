@@ -39,7 +39,7 @@ class Calibration:
         stranger_slice: A residual correlation that one slice in 1,000 of strangers passes.
         strangers: For each plane, the `sameness` of two strangers' scans: its mean in the
             contrasts that make them most alike, and its deviation within a pair of contrasts.
-        alike: For each scope, the score that a slice with a plain lesion reaches one time in ten
+        alike: For each scope, the score that a slice with a plain lesion reaches one time in four
             among slices with none.
     """
 

@@ -122,8 +122,8 @@ class Correlation:
     votes: Floats
 
 
-def correlate(probe: Probe, reference: Reference) -> Correlation | None:
-    """Compare a probe with a stack, or return None if the stack does not reach its level."""
+def correlate(probe: Probe, reference: Reference, zoom: float = 1) -> Correlation | None:
+    """Compare a probe with a stack that is enlarged by `zoom`; None if it does not reach there."""
     grid = reference.grid
     in_atlas = homogeneous((probe.grid.pose @ probe.landmarks).T)
     position, *corners = (in_atlas @ reference.atlas_to_position).tolist()
@@ -135,6 +135,7 @@ def correlate(probe: Probe, reference: Reference) -> Correlation | None:
     fields = reference.fields(slice(first, end))
     descriptors = reference.descriptors[first:end]
     to_probe = _aligned(probe, reference.fields_to_atlas, fields, descriptors)
+    to_probe[:2] += (zoom - 1) * (to_probe[:2] - SIDE / 2 * to_probe[3])
     to_probe[2] /= to_probe[2, 2]  # off the plane in slices
 
     reach = max(int(REACH_MM / grid.spacing_mm), 1)

@@ -21,6 +21,8 @@ from cbir.retrieval.candidates import Candidates
 from cbir.retrieval.query import QuerySlice
 from cbir.retrieval.scorer import Explanation, Match
 
+ZOOMS = 0.96, 1.04  # near the top of the brain, a pose mistakes level for size
+PROMISING = 0.4  # the share of a stranger's limit from which those are worth trying
 MAP_STEP = 4  # pixels of the atlas grid to a cell of a map
 _GRID_PIXELS = np.indices((SIDE, SIDE), float)[::-1].reshape(2, -1).T
 
@@ -77,12 +79,13 @@ class ByAnatomy:
         if stacks.planes[entry] != self._query.plane or not len(reference.ids):
             return None
         is_sided = self._query.side_known and stacks.side_known[entry]
-        found = [
-            (correlation, probe is self._probes[1])
-            for probe in self._probes[: 1 if is_sided else 2]
-            if (correlation := correlate(probe, reference))
-            and self._candidates.admits(entry, correlation.slice)
-        ]
+        found = []
+        for probe in self._probes[: 1 if is_sided else 2]:
+            tried = [plain := correlate(probe, reference)]
+            if plain and plain.value > PROMISING * probe.model.calibration.stranger_slice:
+                tried += [correlate(probe, reference, zoom) for zoom in ZOOMS]
+            admitted = (c for c in tried if c and self._candidates.admits(entry, c.slice))
+            found += [(correlation, probe is self._probes[1]) for correlation in admitted]
         return max(found, key=lambda pair: pair[0].value, default=None)
 
 

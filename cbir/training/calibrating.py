@@ -31,6 +31,7 @@ from cbir.training.pictures import BODIES
 
 MIN_SCANS, MIN_PICTURES, MIN_PAIRS = 10, 50, 10
 NO_OLD_LESION = "unusual_cm2 < 0.5"  # which a mask of the acute one would not show
+UNLIKE_SHARE = 0.75  # any more, and two healthy brains from two scanners would not be alike
 VISIBLE = 0.01  # the share of a picture from which a lesion is plain to see
 STRANGERS = 12  # of each contrast
 ERROR_FLOOR_MM = 0.3  # the truth itself is no better
@@ -159,7 +160,7 @@ def _of_hits(model: Model, pictures: Sequence[ManifestRow], progress: Progress) 
             for scope in model.calibration.alike:
                 hits = search(row.path, index, scope=scope, top=1, where=NO_OLD_LESION)
                 best[scope] += [hit.score for hit in hits]
-    alike = {scope: round(float(np.quantile(v, COVERAGE)), 3) for scope, v in best.items()}
+    alike = {scope: round(float(np.quantile(v, UNLIKE_SHARE)), 3) for scope, v in best.items()}
     return replace(model.calibration, alike=alike)
 
 

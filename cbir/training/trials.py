@@ -132,7 +132,8 @@ def _repainted(
         piece = repaint(cut(head, rng), rng, is_t1=head.contrast == "T1")
         pixels = piece.image.astype(np.float32)
         for values, pose in ((degrade(pixels, rng), piece.pose), (not_a_brain(rng, pixels), None)):
-            assert isinstance(image := read(values), Slice)
+            image = read(values)
+            assert isinstance(image, Slice)
             if pose is None or model.brain.pixels(pose, image.size).shape[1] > MIN_BRAIN_POINTS:
                 yield replace(image, pixel_mm=np.full(2, 2.0)), pose
 
