@@ -65,20 +65,22 @@ def altered(index: cbir.Index, change):
     return patch.object(type(index.archive), "read", instead)
 
 
-def ablation(asked: list, archive: list, index: cbir.Index, rank) -> None:
-    rng, stacks, swapped = np.random.default_rng(0), index.archive.stacks, {}
-    for plane in set(stacks.planes):
-        entries = np.flatnonzero(stacks.planes == plane)
+def shuffled(index: cbir.Index, columns):
+    """Return the change that gives each stack some columns of another in its plane."""
+    rng, planes, swapped = np.random.default_rng(0), index.archive.stacks.planes, {}
+    for plane in sorted(set(planes)):
+        entries = np.flatnonzero(planes == plane)
         swapped |= zip(entries.tolist(), rng.permutation(entries).tolist(), strict=True)
 
-    def shuffled(columns):
-        def change(entry, read):
-            cells = read(entry)
-            cells[..., columns] = read(swapped[entry])[..., columns]
-            return cells
+    def change(entry, read):
+        cells = read(entry)
+        cells[..., columns] = read(swapped[entry])[..., columns]
+        return cells
 
-        return change
+    return change
 
+
+def ablation(asked: list, archive: list, index: cbir.Index, rank) -> None:
     def scattered(entry, read):
         cells = read(entry)
         return np.random.default_rng(entry).permutation(cells)
@@ -91,7 +93,7 @@ def ablation(asked: list, archive: list, index: cbir.Index, rank) -> None:
         "weights": 0,
         "vectors": np.r_[LESION, TISSUE],
     }.items():
-        with altered(index, shuffled(columns)):
+        with altered(index, shuffled(index, columns)):
             found = gain(asked, archive, lambda query: rank(query, exhaustive=True))
         report(f"shuffled among scans: {what}", gain=found)
 
@@ -141,8 +143,25 @@ def has_one_finding(query, row) -> bool:
     return query.columns["finding"] == row.columns["finding"]
 
 
+def tumours(asked: list, archive: list, folder: Path, weights: str) -> None:
+    index, rank = searcher(archive, folder, weights)
+    feedback("tumour type", asked, archive, rank, has_one_finding, scope="brain")
+    with altered(index, shuffled(index, np.r_[LESION, TISSUE])):
+        right = [
+            has_one_finding(q, hit)
+            for q in asked
+            for hit in rank(q, scope="brain", exhaustive=True)
+        ]
+    chance = np.mean([has_one_finding(q, row) for q in asked for row in archive])
+    report(
+        "tumour type, vectors shuffled among scans",
+        precision_at_10=100 * np.mean(right),
+        chance=100 * chance,
+    )
+
+
 def main(folder: Path) -> None:
-    options = corpus.arguments(__doc__, weights="", parts="ablation,feedback,dino")
+    options = corpus.arguments(__doc__, weights="", parts="ablation,feedback,tumours,dino")
     rows = read_manifest(options.manifest, options.split)
     asked, archive = apart(rows, "strokes")
     asked = [row for row in asked if mask_of(row).sum() >= VISIBLE_PIXELS]
@@ -156,9 +175,8 @@ def main(folder: Path) -> None:
         ablation(asked, archive, index, rank)
     if "feedback" in options.parts:
         feedback("stroke site", asked, archive, rank, lambda q, row: worth(q, row) > RELEVANT_DICE)
-        asked, archive = apart(rows, "tumours")
-        rank = searcher(archive, folder / "tumours", options.weights)[1]
-        feedback("tumour type", asked, archive, rank, has_one_finding, scope="brain")
+    if "tumours" in options.parts:
+        tumours(*apart(rows, "tumours"), folder / "tumours", options.weights)
 
 
 if __name__ == "__main__":

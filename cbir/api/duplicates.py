@@ -10,6 +10,7 @@ from cbir.api.index import IndexLike, open_index
 from cbir.api.location import Target
 from cbir.archive.archive import Archive
 from cbir.core.errors import UsageError
+from cbir.core.options import PLANES, Plane
 from cbir.core.progress import Progress, silent
 from cbir.core.workers import each
 from cbir.model.correlation import sameness
@@ -54,35 +55,42 @@ def duplicates(
     ]
     counts = np.unique(stacks.planes[entries], return_counts=True)[1]
     pairs = int(counts @ (counts - 1))  # each both ways round
+    fitted = {plane: archive.model.calibration.same_person(plane, pairs) for plane in PLANES}
+    compare = partial(
+        _suspects, archive, fitted if threshold is None else dict.fromkeys(PLANES, threshold)
+    )
     best: dict[tuple[str, str], Duplicate] = {}
-    for found in progress(each(partial(_suspects, archive), entries), len(entries), "Comparing"):
+    for found in progress(each(compare, entries), len(entries), "Comparing"):
         assert isinstance(found, list)
         for pair in found:
-            least = archive.model.calibration.same_person(
-                stacks.planes[pair.targets[0].entry], pairs
+            best[pair.a, pair.b] = max(
+                best.get((pair.a, pair.b), pair), pair, key=lambda p: p.score
             )
-            known = best.get((pair.a, pair.b))
-            if pair.score > (known.score if known else least if threshold is None else threshold):
-                best[pair.a, pair.b] = pair
     return sorted(best.values(), key=lambda pair: -pair.score)
 
 
-def _suspects(archive: Archive, entry: int) -> list[Duplicate]:
-    """Compare a few slices of a stack with the stacks whose coarse codes are most like them."""
+def _suspects(archive: Archive, thresholds: dict[Plane, float], entry: int) -> list[Duplicate]:
+    """Compare a few slices of a stack with the stacks whose coarse codes are most like them.
+
+    A pair that passes is compared the other way too, which luck seldom passes as well.
+    """
     stacks = archive.stacks
     allowed = stacks.is_patient & (stacks.planes == stacks.planes[entry])
     allowed &= ~stacks.of_patient(stacks.scans[entry].patient)
     probes, others = ordinary_probes(archive, entry), np.flatnonzero(allowed)
     if not (probes and len(others)):
         return []
+    least = thresholds[stacks.planes[entry]]
     suspects, found = set[int](), []
     for side in (probes, [probe.mirrored for probe in probes]):
         guesses = np.sum([coarse_correlations(probe, archive, allowed) for probe in side], 0)
         suspects.update(others[np.argsort(-guesses[others])[:SUSPECTS]].tolist())
     for other in sorted(suspects):
         score, is_mirrored, count = sameness(probes, archive.reference(other))
-        if count >= MIN_SLICES:
+        if count >= MIN_SLICES and score > least:
+            back = sameness(ordinary_probes(archive, other), archive.reference(entry))
+            score = (score + back.score) / 2 if back.slices >= MIN_SLICES else score
             (a, ours), (b, theirs) = sorted((stacks.scans[e].name, e) for e in (entry, other))
             targets = Target(archive, ours), Target(archive, theirs)
             found.append(Duplicate(a, b, score, is_mirrored, targets))
-    return found
+    return [pair for pair in found if pair.score > least]

@@ -10,7 +10,7 @@ import numpy as np
 
 LOCATED_ABOVE = 0.6  # the chance that a picture is a brain, read the right way up
 COVERAGE = 0.9  # the share of levels that lie within their stated error
-FALSE_PAIRS = 0.001  # expected among strangers if their scores were normal: real tails are longer
+FALSE_PAIRS = 1e-5  # expected among strangers if their scores were normal: real tails are longer
 FEWEST_PAIRS = 1000  # a smaller index gets the threshold of this many
 
 
