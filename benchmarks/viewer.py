@@ -1,6 +1,7 @@
 """The viewer's latency, and eight clients at once, on an index that benchmarks/scale.py made."""
 
 import re
+import secrets
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,11 +17,13 @@ import corpus
 from corpus import report, seconds
 
 CLIENTS = 8
+TOKEN = secrets.token_hex(16)
+HEADERS = {"Authorization": f"Bearer {TOKEN}"}
 
 
 def hammer(address: str, bodies: list[bytes], until: float) -> list[bool]:
     answers = []
-    with httpx.Client(base_url=address, timeout=30, trust_env=False) as client:
+    with httpx.Client(base_url=address, headers=HEADERS, timeout=30, trust_env=False) as client:
         for body in cycle(bodies):
             if time.monotonic() > until:
                 break
@@ -31,7 +34,7 @@ def hammer(address: str, bodies: list[bytes], until: float) -> list[bool]:
 
 
 def measure(address: str, server: psutil.Process, bodies: list[bytes], duration_s: float) -> None:
-    with httpx.Client(base_url=address, timeout=30, trust_env=False) as client:
+    with httpx.Client(base_url=address, headers=HEADERS, timeout=30, trust_env=False) as client:
         for path in ("locate", "search"):
             times = [
                 1000
@@ -62,11 +65,13 @@ if __name__ == "__main__":
     asked = corpus.queries(corpus.members(options.manifest, options.split, "healthy"), step_mm=32)
     pictures = [cv2.imencode(".png", query.pixels)[1].tobytes() for query in asked]
     with subprocess.Popen(
-        ["cbir", "serve", options.index, "--port", "0"], stdout=subprocess.PIPE, text=True
+        ["cbir", "serve", options.index, "--port", "0", "--token", TOKEN],
+        stdout=subprocess.PIPE,
+        text=True,
     ) as process:
         try:
             measure(
-                re.search(r"http\S+", process.stdout.readline())[0],
+                re.search(r"http[^\s#]+", process.stdout.readline())[0],
                 psutil.Process(process.pid),
                 pictures,
                 options.seconds,
