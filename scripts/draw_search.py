@@ -35,6 +35,7 @@ def painted(head: str, offset: tuple[int, int] | None, radius: int) -> np.ndarra
 
 
 def main(folder: Path) -> None:
+    """Index five cases, and plot a search among them."""
     cases = [("a", FRONT, 15), ("b", FRONT, 12), ("a", BACK, 14), ("a", None, 0), ("b", None, 0)]
     paths = [folder / f"case {number}.png" for number in range(1, len(cases) + 1)]
     for path, case in zip(
