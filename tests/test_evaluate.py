@@ -129,11 +129,13 @@ def test_retrieval_by_level_and_by_a_column(evaluate, tmp_path):
 
 
 def test_one_person_under_two_ids_is_left_out_and_said(evaluate, scans):
-    found = evaluate("retrieval", [scans / f"{name}.nii.gz" for name in ("a", "b", "b2")])
+    found = evaluate("retrieval", [scans / f"{name}.nii.gz" for name in ("itk", "b", "b2")])
     assert found.notes == [
         "b and b2 are probably one person, so neither was matched with the other"
     ]
-    assert found.tables["retrieval"][0]["items"] == pytest.approx(91 * 4 / 3, rel=0.05)
+    with duckdb.connect(found.database) as database:
+        sql = "SELECT DISTINCT items FROM retrieval WHERE scan IN ('b', 'b2')"
+        assert database.sql(sql).fetchall() == [(128,)]  # the slices of the third alone
 
 
 def test_the_command_names_its_truth_and_reports_a_bad_scan(manifest, tmp_path):

@@ -27,7 +27,6 @@ from cbir.model.model import Model
 
 NO_BRAIN = "it shows no brain"
 MIN_CELLS = 5
-LEAST_SHOWN = 0.3  # of the brain, in a bare picture: a mere strip of anything can be made to fit
 SURE = 0.9  # no further hypothesis is tried after one this good
 SURE_UPRIGHT = 0.6  # the same, when a header has settled the turn
 BEYOND_DOUBT, BRAIN_SHARE = 0.95, 0.25  # below that, so much of it must look like brain
@@ -89,10 +88,7 @@ def read(model: Model, image: Slice, canvas: View, guess: Hypothesis) -> Feature
     is_ruled_out = image.plane not in (None, plane) or (guess.mirrored and plane != "sagittal")
     if is_ruled_out or stretch[1] < 0.2:
         return None
-    whole = model.brain.contains(fit.matrix @ _CENTRES.T)
-    expected = whole & in_picture
-    if image.axes is None and expected.sum() < LEAST_SHOWN * whole.sum():
-        return None
+    expected = model.brain.contains(fit.matrix @ _CENTRES.T) & in_picture
     evidence = Evidence(
         log_cells=np.log(count),
         log_scale=float(chosen[:, cells.LOG_SCALE].mean()),

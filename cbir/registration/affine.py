@@ -33,6 +33,7 @@ MIN_AGREEMENT, GOOD_AGREEMENT = 0.6, 0.85
 ASTRAY_MM, MAX_ASTRAY = 12, 0.05  # only file names put pictures in order, and they may not
 SCALES = (0.6, 2.2)  # from a large head to a newborn's
 BRAIN_HEIGHT_MM = 160
+LEAST_SPAN_MM = 12  # slices that all seem to lie at one level cannot orient a volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +216,7 @@ def _guess_affine(volume: Volume, axis: int, model: Model) -> tuple[float, Float
     )
     slopes = np.diff(levels) / np.diff(stack.grid.positions[agreeing])
     step_mm = np.median(np.abs(slopes) if best.plane == "sagittal" else slopes)
-    if abs(step_mm) < 0.05:
+    if abs(step_mm) < 0.05 or np.ptp(levels) < LEAST_SPAN_MM:
         return None
     linear = np.column_stack([best.placement.pose[:, :2], step_mm * np.eye(3)[across]])
     sizes_mm = voxel_size_mm(stack.grid.affine)
