@@ -91,10 +91,10 @@ def compare(
     first, second = stated.read(a), stated.read(b)
     if isinstance(first, Volume):
         first = stated.open(first, model).chosen()
-    ours = coordinates.posed(model, coordinates.describe(model, first))
+    ours = coordinates.locate(model, first)
     if isinstance(second, Volume):
         second = replace(stated, plane=ours.plane, slice=None).open(second, model).chosen(ours)
-    theirs = coordinates.posed(model, coordinates.describe(model, second))
+    theirs = coordinates.locate(model, second)
     if ours.placement and theirs.placement and ours.plane != theirs.plane:
         raise InputError(
             second.origin.label, f"is {theirs.plane}, and {first.origin.label} is {ours.plane}"

@@ -55,7 +55,7 @@ def embed(scan: Scan, index: IndexLike | None = None, **hints: Unpack[HintOption
             described = appearance.of_stack(model, opened.stack, poses).values()
             return appearance.embedding(np.concatenate([one.cells for one in described]))
         image = opened.chosen()
-    pose = coordinates.posed(model, coordinates.describe(model, image)).atlas_pose
+    pose = coordinates.locate(model, image).atlas_pose
     if not (seen := appearance.describe(model, image, pose)):
         raise InputError(image.origin.label, "shows no head")
     return appearance.embedding(seen.cells)

@@ -110,7 +110,7 @@ class Ingest:
         scan = Prepared(image.origin, fingerprint, name, (None, image.side_known))
         if any((fingerprint, plane) in self.known for plane in (*AXES, schema.UNKNOWN_PLANE)):
             return scan
-        features = coordinates.posed(self.model, coordinates.describe(self.model, image))
+        features = coordinates.locate(self.model, image)
         pose, plane = features.atlas_pose, features.plane
         affine = np.eye(4)
         affine[:3, 2] = schema.PICTURE_REACH_MM * np.eye(3)[AXES[plane][2]]

@@ -179,7 +179,7 @@ def examine(member: Member, *, register: bool, takes_pictures: bool) -> Member:
 
 def _examine_picture(member: Member, image: Slice) -> Member:
     """Only the Model that ships can say where a picture, and so its lesion, lies."""
-    features = coordinates.posed(shipped(), coordinates.describe(shipped(), image))
+    features = coordinates.locate(shipped(), image)
     centre, lesion = np.full(3, np.nan), Lesion()
     if (pose := features.atlas_pose) is not None:
         centre = pose @ [*features.points.mean(0), 1]

@@ -30,7 +30,7 @@ class Dense:
 
     def describe(self, image: Slice) -> Features:
         """Find the slice's orientation, its descriptors and its pose in the atlas."""
-        return coordinates.posed(self.model, coordinates.describe(self.model, image))
+        return coordinates.locate(self.model, image)
 
     def vote(self, query: Features, reference: Reference, hemisphere: Hemisphere | None) -> Votes:
         """Fit a pose to the matches, and let the reference's slices vote on its level."""

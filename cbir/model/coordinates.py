@@ -38,6 +38,11 @@ _MIDDLE = np.array([cells.CANVAS_PIXELS / 2] * 2 + [1])
 _CENTRES = homogeneous(cells.CELL_CENTRES)
 
 
+def locate(model: Model, image: Slice) -> Features:
+    """Return a slice's descriptors with its refined pose in the atlas, if it shows a brain."""
+    return posed(model, describe(model, image))
+
+
 def describe(model: Model, image: Slice) -> Features:
     """Return a slice's descriptors and their placement: none, if it shows no brain."""
     best = best_features(model, image)

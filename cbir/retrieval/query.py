@@ -47,7 +47,7 @@ class QuerySlice:
         cls, archive: Archive, image: Slice, mask: Bools | None, region: str | None
     ) -> "QuerySlice":
         """Locate a slice on its own."""
-        features = coordinates.posed(archive.model, coordinates.describe(archive.model, image))
+        features = coordinates.locate(archive.model, image)
         pose, placement = features.atlas_pose, features.placement
         if pose is not None and features.plane == "sagittal" and image.hemisphere == "left":
             pose = mirrored(pose)

@@ -75,7 +75,7 @@ def of_manifest(model: Model, rows: Iterable[ManifestRow]) -> Iterator[Picture]:
         if not isinstance(image := read(row.path), Slice):
             raise InputError(row.path, "is a volume, and not a picture")
         name = row.columns.get("set", "")
-        pose = coordinates.posed(model, coordinates.describe(model, image)).atlas_pose
+        pose = coordinates.locate(model, image).atlas_pose
         if name != BODIES and (pose is None or abs(turn_deg(pose)) > 45):
             continue
         pose = None if name == BODIES else pose
