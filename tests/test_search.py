@@ -75,7 +75,7 @@ def test_the_residual_undoes_an_error_of_the_querys_pose(index):
         reference,
     )
     assert abs(found.slice - 60) <= 1
-    assert found.value > 0.2
+    assert found.value > 0.34
 
 
 def test_a_search_with_no_hits_says_why(index):
